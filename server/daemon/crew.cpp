@@ -29,14 +29,16 @@ flatbuffers::Offset<msg::Confinement> describe_confinement(wire::Builder& builde
 Crew::Crew(WorkerCommand command, Ledger& ledger, const Poller& poller)
     : command_(std::move(command)), ledger_(ledger), poller_(poller), next_spare_(ledger.bins().size()) {}
 
-Result<uint64_t> Crew::start(const std::vector<size_t>& devices, bool warm) {
+Result<uint64_t> Crew::start(const std::vector<size_t>& devices, bool warm, bool for_pool) {
   std::vector<std::string> uuids;
   uuids.reserve(devices.size());
   for (const size_t device : devices) uuids.push_back(ledger_.bins().at(device).card.uuid);
-  auto process = spawn(command_, uuids);
+  WorkerCommand command = command_;
+  if (for_pool) widen_for_pool(command.environment);
+  auto process = spawn(std::move(command), uuids);
   if (!process) return tl::unexpected(process.error());
   const uint64_t id = ++last_id_;
-  const Hand& hand = hands_.emplace(id, Hand{std::move(*process), devices, id}).first->second;
+  const Hand& hand = hands_.emplace(id, Hand{std::move(*process), devices, id, for_pool}).first->second;
   if (!poller_.watch(hand.process.socket.get(), {Source::worker, id})) kill(id);
   wire::Builder builder;
   const auto confinement = describe_confinement(builder, command_.confinement);
@@ -58,11 +60,13 @@ size_t Crew::ready_spares(size_t device) const {
 }
 
 Result<Crew::Hired> Crew::hire(const std::vector<size_t>& devices, std::optional<uint64_t> account) {
-  const std::vector<uint64_t> spares = devices.size() == 1 ? live_spares(devices.front()) : std::vector<uint64_t>{};
+  const bool for_pool = !account;
+  std::vector<uint64_t> spares = devices.size() == 1 ? live_spares(devices.front()) : std::vector<uint64_t>{};
+  std::erase_if(spares, [&](uint64_t id) { return hands_.at(id).for_pool != for_pool; });
   for (const size_t device : devices) next_spare_[device] = std::max(next_spare_[device], Clock::now() + kSpareDelay);
   // Under swap, a context must wait until there is room for it.
-  const bool warm = !account && ledger_.oversubscription() == Oversubscription::off;
-  return (spares.empty() ? start(devices, warm) : spares.front()).map([&](uint64_t id) {
+  const bool warm = for_pool && ledger_.oversubscription() == Oversubscription::off;
+  return (spares.empty() ? start(devices, warm, for_pool) : spares.front()).map([&](uint64_t id) {
     Hand& hand = hands_.at(id);
     hand.account = account.value_or(id);
     if (std::exchange(hand.spare, false)) ledger_.release(id);
@@ -138,13 +142,17 @@ bool Crew::tend_spares() {
   for (size_t device = 0; device < next_spare_.size() && !disbanded_; ++device) {
     const Ledger::Bin& bin = ledger_.bins()[device];
     const size_t wanted = bin.draining ? 0 : ledger_.policy().config().spares;
+    const bool for_pool = ledger_.policy().config().pooled;
+    for (const uint64_t id : live_spares(device)) {
+      if (hands_.at(id).for_pool != for_pool) kill(id);
+    }
     const std::vector<uint64_t> spares = live_spares(device);
     for (size_t i = wanted; i < spares.size(); ++i) kill(spares[i]);
     if (make_room(device) || spares.size() >= wanted) continue;
     if (ledger_.usage(device).in_spares + bin.card.context > ledger_.unpromised(device)) continue;
     due = true;
     if (Clock::now() < next_spare_[device]) continue;
-    const auto id = start({device}, true);
+    const auto id = start({device}, true, for_pool);
     if (id) {
       hands_.at(*id).spare = true;
       ledger_.open(*id, {.role = Account::Role::spare, .devices = {{.device = device}}});

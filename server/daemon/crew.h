@@ -49,12 +49,13 @@ class Crew {
     Worker process;
     std::vector<size_t> devices;
     uint64_t account;
+    bool for_pool;
     bool spare = false;
     bool killed = false;
     bool ready = false;  // It has a context.
   };
 
-  Result<uint64_t> start(const std::vector<size_t>& devices, bool warm);
+  Result<uint64_t> start(const std::vector<size_t>& devices, bool warm, bool for_pool);
   // The oldest first.
   [[nodiscard]] std::vector<uint64_t> live_spares(size_t device) const;
   void lose_spare(uint64_t id, int wait_status);

@@ -60,12 +60,12 @@ Environment worker_environment(const char* const* variables) {
     environment.erase(name);
   }
   environment.erase("NOTIFY_SOCKET");
-  // Streams that share a connection can hold each other up, and a worker has many: a pool's has all its members'.
-  environment.try_emplace("CUDA_DEVICE_MAX_CONNECTIONS", "32");
   drop_entries(environment, "LD_LIBRARY_PATH", ":;", is_client_folder);
   drop_entries(environment, "LD_PRELOAD", ": ", is_client_library);
   drop_entries(environment, "LD_AUDIT", ":", is_client_library);
   return environment;
 }
+
+void widen_for_pool(Environment& environment) { environment.try_emplace("CUDA_DEVICE_MAX_CONNECTIONS", "32"); }
 
 }  // namespace gpumux::server

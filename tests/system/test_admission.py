@@ -190,6 +190,18 @@ def test_client_gets_a_spare_worker(spares, own_server, admitted):
     assert server.report()["counters"]["warm_starts"] == 2 * spares
 
 
+@pytest.mark.parametrize("pooled", [False, True])
+def test_spare_is_of_the_servers_usual_kind(pooled, own_server, admitted):
+    """Only a pool's worker asks the driver for more hardware queues, which it must do before its context is made."""
+    server = own_server(options=["--pooled"] * pooled)
+    eventually(lambda: server.device()["spares"] == 1, "a spare is ready")
+    if not pooled:
+        admitted(server.addresses["unix"], "--pool", "unusual")
+        assert server.report()["counters"]["warm_starts"] == 0
+    admitted(server.addresses["unix"])
+    assert server.report()["counters"]["warm_starts"] == 1
+
+
 @only_simulated
 def test_spares_give_way(own_server, admitted):
     server = own_server(

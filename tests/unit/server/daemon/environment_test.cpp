@@ -8,10 +8,15 @@
 namespace gpumux::server {
 namespace {
 
-TEST(Environment, AWorkerHasTheMostConnectionsUnlessTheOperatorChose) {
+TEST(Environment, OnlyAPoolHasTheMostConnectionsAndOnlyIfTheOperatorDidNotChoose) {
   constexpr const char* kName = "CUDA_DEVICE_MAX_CONNECTIONS";
-  EXPECT_EQ(worker_environment(std::array<const char*, 2>{"HOME=/"}.data())[kName], "32");
-  EXPECT_EQ(worker_environment(std::array<const char*, 2>{"CUDA_DEVICE_MAX_CONNECTIONS=4"}.data())[kName], "4");
+  Environment usual = worker_environment(std::array<const char*, 2>{"HOME=/"}.data());
+  EXPECT_FALSE(usual.contains(kName));
+  widen_for_pool(usual);
+  EXPECT_EQ(usual[kName], "32");
+  Environment chosen = worker_environment(std::array<const char*, 2>{"CUDA_DEVICE_MAX_CONNECTIONS=4"}.data());
+  widen_for_pool(chosen);
+  EXPECT_EQ(chosen[kName], "4");
 }
 
 TEST(Environment, AWorkerKeepsTheSimulatorsSettingsAndLosesAClients) {

@@ -176,7 +176,8 @@ CUresult open_window(Call& call) {
       for (const uint64_t address : {kUsualBase, kUsualBase + 4 * kLargestDeviceWindow, kLowBase, uint64_t{0}}) {
         if (kept.size != 0 && size + size / 2 > kept.size) break;
         const CUresult status = offer_window(call, kept.size != 0 ? kept.start : address, size, last_resort);
-        if (status != CUDA_ERROR_OUT_OF_MEMORY) return status;
+        // A worker that had no memory for its context ends with that status too.
+        if (status != CUDA_ERROR_OUT_OF_MEMORY || call.core.connection.failure() != CUDA_SUCCESS) return status;
       }
     }
   }

@@ -84,7 +84,10 @@ CUmemAllocationProp Device::spill_properties() const {
 Result<> Device::open() {
   if (!maps_memory || attribute(CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM) == 0)
     avoid_client_addresses();
-  GPUMUX_TRY(cuDevicePrimaryCtxRetain, &context_, native);
+  if (const CUresult status = cu().cuDevicePrimaryCtxRetain(&context_, native)) {
+    if (status != CUDA_ERROR_OUT_OF_MEMORY) return driver_error("cuDevicePrimaryCtxRetain", status);
+    return refusal(status, "the card has no memory or no hardware queues for another context; a --pool shares one");
+  }
   activate();
   const CUmemAllocationProp properties = memory_properties();
   granularity = 2 * MiB;

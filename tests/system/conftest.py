@@ -39,8 +39,9 @@ def lasting_servers():
         def get(**settings):
             key = tuple(settings.items())
             if key not in servers or servers[key].popen.poll() is not None:
-                servers[key] = stack.enter_context(Server(**settings))
-                servers[key].await_listeners()
+                started = stack.enter_context(Server(**settings))
+                started.await_listeners()
+                servers[key] = started
             return servers[key]
 
         yield get

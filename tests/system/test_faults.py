@@ -6,7 +6,7 @@ import shutil
 import signal
 
 import pytest
-from rig import BUILD, GPUMUX, ON_GPU, MiB, eventually, process_fields
+from rig import BUILD, GPUMUX, ON_GPU, OUT_OF_MEMORY, MiB, eventually, only_simulated, process_fields
 
 HELD = 128 * MiB
 
@@ -155,3 +155,11 @@ def test_worker_that_cannot_start(file, content, cause, transport, own_server, h
     check_lasting_error(holder(server.addresses[transport]), "idle", cause)
     broken.write_bytes(kept)
     holder(server.addresses[transport]).must("verify")
+
+
+@only_simulated
+def test_card_with_no_room_for_a_context(transport, own_server, holder):
+    server = own_server(devices=["sim:1GiB"], budget="100%", GPUMUX_SIM_OVERHEAD=str(2048 * MiB))
+    client = holder(server.addresses[transport])
+    client.refused(OUT_OF_MEMORY, "for another context")
+    assert "range of addresses" not in client.stderr

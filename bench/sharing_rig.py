@@ -15,6 +15,9 @@ from processes import BenchError, Server, serve
 from run import program
 from sharing_figures import NEEDS_GPU
 
+# The scheduler takes half a second to learn whether clients gain by taking turns.
+SETTLING = 0.7
+
 
 @dataclass(frozen=True)
 class Kernels:
@@ -112,10 +115,10 @@ class Rig:
         while self._server and self._server.status()["devices"][0].get("spares") == 0 and time.monotonic() < deadline:
             time.sleep(0.05)
 
-    def run(self, clients: Sequence[Client], length: float = 1, lead: float = LEAD) -> Window:
+    def run(self, clients: Sequence[Client], length: float = 1) -> Window:
         """`length` is in units of --seconds."""
         self.await_spare()
-        return run_together(clients, length * self.seconds, lead)
+        return run_together(clients, length * self.seconds, SETTLING if len(clients) > 1 else LEAD)
 
     def rates(self, *commands: Command, length: float = 1) -> list[float]:
         with started(*commands) as clients:

@@ -24,8 +24,8 @@ ONE_BLOCK = Kernels("one-block kernels of 100 us", 100, "--queue 64", blocks=1)
 POOL = "--pool bench"
 # The server measures what the driver holds only from time to time.
 LEDGER_SECONDS = 3
-# The scheduler takes half a second to learn whether two clients gain by taking turns.
-SETTLING = 0.7
+# In units of --seconds. A split is counted over many rounds of turns, and one of the scheduler's trials without them.
+SPLIT_LENGTH = 2
 
 
 def with_shares(rig: Rig, *loads: Load) -> list[Command]:
@@ -42,7 +42,7 @@ def split_both_ways(rig: Rig, *pair: Load) -> Figures:
     for order in (1, -1):
         loads = list(pair[::order])
         alone = [rig.alone(load) for load in loads]
-        rates = rig.rates(*with_shares(rig, *loads))
+        rates = rig.rates(*with_shares(rig, *loads), length=SPLIT_LENGTH)
         yield from split(loads, rates, alone)
         yield from totals(rates, alone, native and native[::order])
 
@@ -77,7 +77,7 @@ def cap(rig: Rig) -> Figures:
 def twins(rig: Rig, load: Load, saturating: bool, length: float = 1) -> Figures:
     """Two copies of a load, with shares. One then stays to run alone, which saves a slow start."""
     with started(*with_shares(rig, load, load)) as clients:
-        rates = rig.run(clients, length, SETTLING).rates()
+        rates = rig.run(clients, SPLIT_LENGTH).rates()
         clients[0].stop()
         alone = rig.run(clients[1:], length).rates() * 2
     if saturating:

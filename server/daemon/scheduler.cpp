@@ -13,8 +13,10 @@ using wire::Demand;
 using wire::Permit;
 using Seconds = Scheduler::Seconds;
 
-// How far the heavier of two parties may get ahead of its due. A turn is twice that, which makes a handover cheap.
-constexpr Seconds kLead = 8ms;
+// A handover costs 0.2 ms of the device's time, or 0.5 ms if the client waits for each launch. So a round in which each
+// ready party has a turn lasts this long, unless that would make their turns too short.
+constexpr Seconds kRound = 64ms;
+constexpr Seconds kTurnInACrowd = 16ms;
 // How long a new holder waits for the last one's work to end, and a granted worker may take to show up.
 constexpr auto kPatience = 20ms;
 // A party that asked this recently is only between two requests, and keeps up to as much of what it is owed.
@@ -79,7 +81,7 @@ void Scheduler::charge(Seconds elapsed) {
   }
   for (auto& [name, bucket] : buckets_) {
     const Seconds enough = savings_for(bucket.fraction);
-    bucket.left = std::min(bucket.left + elapsed * bucket.fraction, enough + 2 * kLead * bucket.fraction);
+    bucket.left = std::min(bucket.left + elapsed * bucket.fraction, enough + kRound / 2 * bucket.fraction);
     bucket.open = bucket.left >= (bucket.open ? Seconds{1ns} : enough);
   }
 }
@@ -155,13 +157,20 @@ void Scheduler::raise_floors() {
   for (const auto& [priority, pass] : least) floors_[priority] = std::max(floors_[priority], pass);
 }
 
+Seconds Scheduler::lead() const {
+  const auto ready =
+      std::count_if(parties_.begin(), parties_.end(), [](const auto& each) { return each.second.ready; });
+  return std::max(kTurnInACrowd, kRound / std::max<ptrdiff_t>(ready, 2)) / 2;
+}
+
 // Time that a party did not ask for is not owed to it later.
 void Scheduler::bound_credits(Time now) {
+  const Seconds ahead = lead();
   std::map<uint64_t, double> lifts;
   for (auto& [id, party] : parties_) {
     const double floor = floors_[party.priority];
     if (std::exchange(party.ranked_in, party.priority).value_or(party.priority) != party.priority) party.pass = floor;
-    const Seconds credit = now - party.ready_at < kMemory ? kMemory : kLead;
+    const Seconds credit = now - party.ready_at < kMemory ? kMemory : ahead;
     lifts[id] = std::max(0.0, floor - credit.count() / party.weight - party.pass);
   }
   // Those that one cap has held back rise together, and so keep their order for when it opens.
@@ -281,8 +290,8 @@ void Scheduler::choose_holder(Time now) {
     }
     return best;
   };
-  const auto lead_left = [](const Party& holder, const Party& rival) {
-    return rival.pass + kLead.count() / std::max(holder.weight, rival.weight) - holder.pass;
+  const auto lead_left = [ahead = lead()](const Party& holder, const Party& rival) {
+    return rival.pass + ahead.count() / std::max(holder.weight, rival.weight) - holder.pass;
   };
   const auto hand_to = [&](uint64_t party) {
     if (holder_) parties_.at(*holder_).closed_at = now;

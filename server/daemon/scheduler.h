@@ -88,6 +88,8 @@ class Scheduler {
   void charge(Seconds elapsed);
   void gather(Time now);
   void raise_floors();
+  // How far the heavier of two parties may get ahead of its due, which is half of its turn.
+  [[nodiscard]] Seconds lead() const;
   void bound_credits(Time now);
   // By party. A tenant's share is divided among those that compete.
   [[nodiscard]] std::map<uint64_t, double> weights(const std::function<bool(const Party&)>& competes) const;

@@ -77,7 +77,7 @@ class FairRig:
     def through(self, load, terms):
         return self.alone(load) * int(terms.removeprefix("--share ")) / 100
 
-    def rates(self, *rates):
+    def rates(self, *rates, length):
         return list(rates)
 
     def native_rates(self, *loads):

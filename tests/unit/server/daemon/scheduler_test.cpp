@@ -69,6 +69,7 @@ class Model {
 
   Scheduler scheduler;
   size_t steps = 0;
+  Micros switching = 100us;
 
  private:
   void step() {
@@ -98,7 +99,7 @@ class Model {
       wake_ = std::min(wake_, now_ + 50us);
   }
 
-  // Slices of 2 ms. A switch takes 100 microseconds.
+  // Slices of 2 ms. A switch takes `switching`.
   void run_device() {
     for (auto& [id, client] : clients_)
       client.report.busy_ns += client.in_flight != 0 ? std::chrono::nanoseconds(kTick).count() : 0;
@@ -108,7 +109,7 @@ class Model {
       auto next = std::find_if(clients_.upper_bound(owner_), clients_.end(), has_work);
       if (next == clients_.end()) next = std::find_if(clients_.begin(), clients_.end(), has_work);
       if (next == clients_.end()) return;
-      if (std::exchange(owner_, next->first) != next->first) switched_at_ = now_ + 100us;
+      if (std::exchange(owner_, next->first) != next->first) switched_at_ = now_ + switching;
       owner = next;
     }
     if (now_ >= switched_at_) advance(owner->second);
@@ -157,6 +158,27 @@ TEST(Scheduler, WeightsHoldForTinyAndLongKernelsWithAndWithoutWaits) {
     EXPECT_NEAR(first, 0.3, 0.02);
     EXPECT_NEAR(second, 0.7, 0.02);
     EXPECT_GE(first + second, 0.97);
+  }
+}
+
+TEST(Scheduler, SlowHandoversCostTwoClientsUnderThreePercent) {
+  const Load load{20us};
+  Model model;
+  model.switching = 450us;
+  model.add(load, {.share = 30});
+  model.add(load, {.share = 70});
+  model.run(300ms);
+  const std::vector<double> parts = model.run(3s);
+  EXPECT_GE((parts[0] + parts[1]) / alone(load), 0.97);
+}
+
+TEST(Scheduler, TurnsAreShorterInACrowd) {
+  for (const auto& [count, longest_wait] : {std::pair{2, 36ms}, {4, 80ms}}) {
+    Model model;
+    const Client& first = model.add({1ms, 1, 10us});
+    for (int i = 1; i < count; ++i) model.add({1ms, 1, 10us});
+    model.run(2s);
+    EXPECT_LE(first.slowest_batch, longest_wait) << count;
   }
 }
 

@@ -1,6 +1,6 @@
 // What common calls cost through whichever libcuda.so.1 is loaded. It uses the driver API alone and checks results.
 //
-// Usage: bench_calls [--driver FILE] [--device N] [--quick] [--calls-only] [--idle]
+// Usage: bench_calls [--driver FILE] [--device N] [--quick] [--calls-only | --steps N] [--idle]
 // With --idle it ends by printing "pids?", reading the worker's and the daemon's from stdin, and resting for a second.
 #include <unistd.h>
 
@@ -36,6 +36,7 @@ struct Options {
   const char* driver = "libcuda.so.1";
   int device = 0;
   bool quick = false;
+  size_t steps = 0;  // So many, and nothing else.
   bool calls_only = false;
   bool idle = false;
 };
@@ -45,7 +46,9 @@ Options parse(std::span<char*> arguments) {
   for (size_t i = 1; i < arguments.size(); ++i) {
     const std::string_view flag = arguments[i];
     const bool has_value = i + 1 < arguments.size();
-    if (flag == "--quick") {
+    if (flag == "--steps" && has_value) {
+      options.steps = std::strtoul(arguments[++i], nullptr, 10);
+    } else if (flag == "--quick") {
       options.quick = true;
     } else if (flag == "--calls-only") {
       options.calls_only = true;
@@ -56,7 +59,7 @@ Options parse(std::span<char*> arguments) {
     } else if (flag == "--device" && has_value) {
       options.device = std::atoi(arguments[++i]);
     } else {
-      fail("usage: bench_calls [--driver FILE] [--device N] [--quick] [--calls-only] [--idle]");
+      fail("usage: bench_calls [--driver FILE] [--device N] [--quick] [--calls-only | --steps N] [--idle]");
     }
   }
   return options;
@@ -129,11 +132,11 @@ class Workload {
   }
 
   // Like one step of inference: a small input, many kernels, a few events and a tiny result.
-  void steps() {
+  void steps(size_t count) {
     const std::vector<char> input(4096, 1);
     CUdeviceptr device_input = 0;
     CALL(cuMemAlloc, &device_input, input.size());
-    time("step_us", 202, [&] {
+    time("step_us", count, [&] {
       CALL(cuMemcpyHtoDAsync, device_input, input.data(), input.size(), stream_);
       for (int i = 0; i < 200; ++i) {
         launch();
@@ -253,9 +256,10 @@ void run(const Options& options) {
   const double resident_before = resident_mib();
   open_driver(options.driver);
   Workload workload(options);
+  if (options.steps != 0) return workload.steps(options.steps);
   workload.launches();
   workload.objects();
-  workload.steps();
+  workload.steps(202);
   workload.graphs();
   report("rss_mib", resident_mib() - resident_before);
   if (options.calls_only) return;

@@ -71,7 +71,8 @@ def delayed(rig: Rig, round_trip: float) -> Iterator[tuple[Remote, float]]:
 
 def step(rig: Rig) -> Figures:
     """A step of 200 launches and a wait, encrypted, over round trips of 1 ms and 30 ms"""
-    calls = Program("bench_calls", (program(rig.options.build, "bench/bench_calls"), "--calls-only", *quick(rig)))
+    steps = 3 if is_trial(rig) else 100
+    calls = Program("bench_calls", (program(rig.options.build, "bench/bench_calls"), "--steps", str(steps)))
     baseline, name = (rig.through(calls), "same-host gpumux") if rig.simulated else (rig.native(calls), "native")
     few, many = 2, 4 if is_trial(rig) else 22
 

@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """Measures spill and swap, and judges each figure against its target. The pressure comes from --budget alone."""
 
+import dataclasses
 import statistics
 import sys
 import time
@@ -192,7 +193,11 @@ def torch_inference(rig: Rig) -> Figures:
     rates = link(rig)
     native, ours, spilled = with_spill(rig, "decoding", 3)
     yield slowdown(native, ours)
-    yield part_of_link("the spilled part is read at", spilled / ours["seconds"][0], rates, "up")
+    # What is allocated last is what spills.
+    size, seconds = ours["last_half"]
+    yield part_of_link("spilled layers are read at", size / seconds, rates, "up")
+    whole = part_of_link("all that spilled, over a token's whole time", spilled / ours["seconds"][0], rates, "up")
+    yield dataclasses.replace(whole, least=None)
 
 
 ROWS = {

@@ -5,6 +5,7 @@ import argparse
 import os
 import statistics
 import sys
+from typing import Any
 
 import torch
 
@@ -13,7 +14,28 @@ from workloads import Step, milliseconds, resnet50_train_b64
 STEPS = 8
 
 
-def decoding(device: str) -> Step:
+class Stopwatch:
+    """Times each pass through consecutive layers, on the device."""
+
+    def __init__(self) -> None:
+        self.bytes = 0
+        self._events: list[Any] = []
+
+    def watch(self, layers: Any) -> None:
+        self.bytes = sum(weights.nbytes for weights in layers.parameters())
+        layers[0].register_forward_pre_hook(self._record)
+        layers[-1].register_forward_hook(self._record)
+
+    def seconds(self) -> float:
+        passes = zip(self._events[::2], self._events[1::2], strict=True)
+        return float(statistics.median(start.elapsed_time(end) for start, end in passes)) / 1e3
+
+    def _record(self, *_: object) -> None:
+        self._events.append(torch.cuda.Event(enable_timing=True))
+        self._events[-1].record()
+
+
+def decoding(device: str, last_half: Stopwatch) -> Step:
     """A step is one token, which reads each of 7 GB of weights once."""
     from transformers import LlamaConfig, LlamaForCausalLM
 
@@ -22,6 +44,7 @@ def decoding(device: str) -> Step:
     torch.set_default_dtype(torch.bfloat16)
     with torch.device(device):
         model = LlamaForCausalLM(LlamaConfig(num_hidden_layers=16)).eval()
+    last_half.watch(model.model.layers[8:])
     latest, past = torch.randint(30000, (1, 8)).to(device), None
 
     def step() -> float:
@@ -35,19 +58,21 @@ def decoding(device: str) -> Step:
 
 
 def main() -> None:
-    loads = {"training": resnet50_train_b64, "decoding": decoding}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("name", choices=loads)
+    parser.add_argument("name", choices=["training", "decoding"])
     options = parser.parse_args()
     os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
     torch.use_deterministic_algorithms(True, warn_only=True)
     torch.manual_seed(0)
-    step = loads[options.name]("cuda")
+    last_half = Stopwatch()
+    step = decoding("cuda", last_half) if options.name == "decoding" else resnet50_train_b64("cuda")
     results = [step()]
     times = [milliseconds(lambda: results.append(step())) for _ in range(STEPS)]
     print("results", *results)
     print("seconds", statistics.median(times) / 1e3)
     print("peak", torch.cuda.max_memory_reserved())
+    if last_half.bytes:
+        print("last_half", last_half.bytes, last_half.seconds())
     print("ready", flush=True)
     sys.stdin.read()
 

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "server/sim/driver.h"
+#include "server/sim/tasks.h"
 
 namespace gpumux::sim {
 
@@ -55,6 +56,7 @@ void Capture::abandon() {
 
 CUresult Capture::add(Stream& stream, Task task, std::span<const CUlaunchAttribute> attributes) {
   if (invalid_) return status();
+  if (context_field(task.params)) task.green = stream.green.get();
   Node& node = graph->add(the_driver(), std::move(task), stream.captured.after);
   for (const CUlaunchAttribute& attribute : attributes) node.attributes.set(attribute.id, attribute.value);
   stream.captured.after = {{&node}};

@@ -9,6 +9,7 @@ namespace gpumux::sim {
 struct Driver;
 struct Event;
 struct Graph;
+struct Green;
 
 // What an allocation node gives. It has its memory from the start, and goes at a trim once nothing holds it.
 struct GraphBlock {
@@ -27,7 +28,8 @@ struct Task {
   std::vector<std::shared_ptr<Graph>> graphs;  // A child, or a conditional's bodies.
   std::shared_ptr<Event> event;
   std::shared_ptr<GraphBlock> block;
-  size_t local_bytes = 0;  // Of each thread of a kernel.
+  size_t local_bytes = 0;        // Of each thread of a kernel.
+  const Green* green = nullptr;  // That a node on the device belongs to. It is only compared.
 };
 
 struct Node {

@@ -56,42 +56,14 @@ Result<Task> conditional_task(Driver& driver, CUgraphNodeParams& params) {
   return task;
 }
 
-}  // namespace
-
-Task task_of(const Copy& copy) {
-  return {{.type = CU_GRAPH_NODE_TYPE_MEMCPY, .memcpy = {.copyParams = copy.params}}, copy};
-}
-
-Task task_of(const Fill& fill) {
-  const CUDA_MEMSET_NODE_PARAMS& p = fill.params;
-  return {{.type = CU_GRAPH_NODE_TYPE_MEMSET, .memset = {p.dst, p.pitch, p.value, p.elementSize, p.width, p.height}},
-          fill};
-}
-
-Task task_of(const MemoryOperations& operations) {
-  const auto list = std::make_shared<std::vector<CUstreamBatchMemOpParams>>(operations.list);
-  return {
-      {.type = CU_GRAPH_NODE_TYPE_BATCH_MEM_OP, .memOp = {nullptr, static_cast<unsigned>(list->size()), list->data()}},
-      operations,
-      list};
-}
-
-Task task_of(CUhostFn function, void* argument) {
-  return {{.type = CU_GRAPH_NODE_TYPE_HOST, .host = {function, argument}}, [=](Engine& engine) {
-            engine.call_host(function, argument);
-            return Result<>{};
-          }};
-}
-
-Result<Task> make_task(Driver& driver, CUgraphNodeParams& params) {
+Result<Task> task_by_type(Driver& driver, CUgraphNodeParams& params) {
   const auto as_task = [](const auto& checked) { return task_of(checked); };
   switch (params.type) {
     case CU_GRAPH_NODE_TYPE_EMPTY:
       return Task{params};
     case CU_GRAPH_NODE_TYPE_KERNEL: {
       const auto& k = params.kernel;
-      const Scope scope = driver.scope_of(k.ctx).value_or(driver.current_scope());
-      return kernel_task(driver, scope.green.get(),
+      return kernel_task(driver, driver.current_scope().green.get(),
                          {k.gridDimX, k.gridDimY, k.gridDimZ, k.blockDimX, k.blockDimY, k.blockDimZ, k.sharedMemBytes},
                          k.func, k.kernelParams, k.extra);
     }
@@ -123,6 +95,58 @@ Result<Task> make_task(Driver& driver, CUgraphNodeParams& params) {
     default:
       return invalid();
   }
+}
+
+}  // namespace
+
+Task task_of(const Copy& copy) {
+  return {{.type = CU_GRAPH_NODE_TYPE_MEMCPY, .memcpy = {.copyParams = copy.params}}, copy};
+}
+
+Task task_of(const Fill& fill) {
+  const CUDA_MEMSET_NODE_PARAMS& p = fill.params;
+  return {{.type = CU_GRAPH_NODE_TYPE_MEMSET, .memset = {p.dst, p.pitch, p.value, p.elementSize, p.width, p.height}},
+          fill};
+}
+
+Task task_of(const MemoryOperations& operations) {
+  const auto list = std::make_shared<std::vector<CUstreamBatchMemOpParams>>(operations.list);
+  return {
+      {.type = CU_GRAPH_NODE_TYPE_BATCH_MEM_OP, .memOp = {nullptr, static_cast<unsigned>(list->size()), list->data()}},
+      operations,
+      list};
+}
+
+Task task_of(CUhostFn function, void* argument) {
+  return {{.type = CU_GRAPH_NODE_TYPE_HOST, .host = {function, argument}}, [=](Engine& engine) {
+            engine.call_host(function, argument);
+            return Result<>{};
+          }};
+}
+
+std::optional<CUcontext> context_field(const CUgraphNodeParams& params) {
+  switch (params.type) {
+    case CU_GRAPH_NODE_TYPE_KERNEL:
+      return nullptr;
+    case CU_GRAPH_NODE_TYPE_MEMCPY:
+      return params.memcpy.copyCtx;
+    case CU_GRAPH_NODE_TYPE_MEMSET:
+      return params.memset.ctx;
+    case CU_GRAPH_NODE_TYPE_BATCH_MEM_OP:
+      return params.memOp.ctx;
+    case CU_GRAPH_NODE_TYPE_CONDITIONAL:
+      return params.conditional.ctx;
+    default:
+      return {};
+  }
+}
+
+Result<Task> make_task(Driver& driver, CUgraphNodeParams& params) {
+  return task_by_type(driver, params).map([&](Task task) {
+    if (const auto named = context_field(params))
+      task.green = driver.scope_of(*named).value_or(driver.current_scope()).green.get();
+    return task;
+  });
 }
 
 }  // namespace gpumux::sim

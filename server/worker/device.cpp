@@ -98,6 +98,12 @@ Result<> Device::open() {
   return {};
 }
 
+CUcontext Device::context_of_nodes() const {
+  CUcontext context = context_;
+  if (green != nullptr) cu().cuCtxFromGreenCtx(&context, green);
+  return context;
+}
+
 CUresult Device::create_stream(CUstream& stream, int priority) const {
   if (green != nullptr) return cu().cuGreenCtxStreamCreate(&stream, green, CU_STREAM_NON_BLOCKING, priority);
   return cu().cuStreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING, priority);

@@ -24,6 +24,8 @@ class Device {
   }
 
   [[nodiscard]] CUcontext context() const { return context_; }
+  // What a graph's nodes belong to. Captured ones get their stream's, and no later change or update may name another.
+  [[nodiscard]] CUcontext context_of_nodes() const;
 
   // It synchronises with no other by itself.
   CUresult create_stream(CUstream& stream, int priority) const;
@@ -45,7 +47,7 @@ class Device {
   int greatest_priority = 0;
   bool ready = false;  // Set by the dispatcher once open() has succeeded.
 
-  // In a pool. A green context may be current to one thread only, so it is never made current: only streams are its.
+  // In a pool. A green context is meant for one thread, so it is current only while a kernel node is made or changed.
   CUgreenCtx green = nullptr;
   unsigned multiprocessors = 0;  // Of its partition, if it has one.
   bool scrubs = false;           // Fresh memory may have been another client's.

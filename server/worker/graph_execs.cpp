@@ -284,7 +284,8 @@ Result<> GraphExecs::edit(const ExecPtr& exec, const Edit& edit, const Done& don
   const auto call = [=, this, native = node.native] {
     if (params) {
       return with_host_nodes_numbered(session_, *inside, exec->handle, edit.first_step, [&] {
-        return cu().cuGraphExecNodeSetParams(exec->native, native, &params->native);
+        return params->give_to(
+            [&](CUgraphNodeParams* given) { return cu().cuGraphExecNodeSetParams(exec->native, native, given); });
       });
     }
     return edit.enabling == msg::Enabling::ask ? cu().cuGraphNodeGetEnabled(exec->native, native, enabled.get())

@@ -60,8 +60,11 @@ Result<Answer> Graphs::answer(const msg::AddNode& message) {
         Error{text("graphs are nested more than {} deep", wire::kMaxGraphNesting), CUDA_ERROR_NOT_SUPPORTED});
   }
   CUgraphNode added = nullptr;
-  GPUMUX_ASK(cuGraphAddNode, &added, graph->native, after.from.data(), after.special_data(), after.from.size(),
-             &native);
+  const auto add = [&](CUgraphNodeParams* given) {
+    return cu().cuGraphAddNode(&added, graph->native, after.from.data(), after.special_data(), after.from.size(),
+                               given);
+  };
+  if (const CUresult status = params->give_to(add)) return driver_answer("cuGraphAddNode", status);
 
   const Node node{table_.name(*graph, added), added, graph.get()};
   Answer result{{node.handle}};
@@ -86,7 +89,8 @@ Result<Answer> Graphs::answer(const msg::SetNode& message) {
   GPUMUX_LET(node, table_.node(message.node()));
   GPUMUX_LET(params, params_.resolve(message.params()));
   if (params->child && params->native.graph.ownership == CU_GRAPH_CHILD_GRAPH_OWNERSHIP_MOVE) return mistake();
-  GPUMUX_ASK(cuGraphNodeSetParams, node.native, &params->native);
+  const auto set = [&](CUgraphNodeParams* given) { return cu().cuGraphNodeSetParams(node.native, given); };
+  if (const CUresult status = params->give_to(set)) return driver_answer("cuGraphNodeSetParams", status);
   params->add_kept_to(node.graph->kept);
   if (params->child) table_.forget_inner(node);
   return Answer{{node.graph->handle}};
@@ -165,8 +169,7 @@ Result<Answer> Graphs::answer(const msg::CreateCondition& message) {
   GPUMUX_LET(graph, table_.graph(message.graph()));
   GPUMUX_LET(device, session_.device(message.device()));
   device->activate();
-  CUcontext context = nullptr;
-  GPUMUX_TRY(cuCtxGetCurrent, &context);
+  CUcontext context = device->context_of_nodes();
   CUgraphConditionalHandle condition = 0;
   GPUMUX_ASK(cuGraphConditionalHandleCreate, &condition, graph->native, context, message.initial(), message.flags());
   return Answer{{condition}};

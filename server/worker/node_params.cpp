@@ -100,8 +100,7 @@ Result<> NodeParams::resolve_on_device(const msg::NodeParams& sent, DriverParams
   GPUMUX_LET(device, session_.device(sent.device()));
   out.device = device;
   device->activate();
-  CUcontext context = nullptr;
-  GPUMUX_TRY(cuCtxGetCurrent, &context);
+  CUcontext context = device->context_of_nodes();
   CUgraphNodeParams& native = out.native;
   switch (native.type) {
     case CU_GRAPH_NODE_TYPE_MEMCPY:

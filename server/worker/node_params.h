@@ -22,6 +22,15 @@ struct DriverParams {
     if (event) all.insert(event);
     if (child) child->add_kept_to(all);
   }
+  // Makes a call that takes `native`. A kernel node belongs to the current context, whatever its parameters say.
+  template <class Call>
+  CUresult give_to(const Call& call) {
+    if (!function || device->green == nullptr) return call(&native);
+    cu().cuCtxSetCurrent(device->context_of_nodes());
+    const CUresult status = call(&native);
+    device->activate(true);
+    return status;
+  }
 
   CUgraphNodeParams native{};
   Device* device = nullptr;  // Null if the node has none.

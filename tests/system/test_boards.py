@@ -24,6 +24,7 @@ BOARDS = KINDS[:2]
 NEED_A_LATER_API = {
     "calls_go_on_beside_a_waiting_host_node",
     "capture_mixes_with_the_explicit_api",
+    "captured_and_built_nodes_stand_in_for_each_other",
     "captured_copy_can_be_changed",
     "changes_affect_only_later_launches",
     "conditional_nodes_loop_and_choose",

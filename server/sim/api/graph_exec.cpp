@@ -93,6 +93,18 @@ bool is_acyclic(const Graph& graph) {
          });
 }
 
+// A conditional's kernels must be in its own context.
+bool has_foreign_body(const Graph& graph, const Task* conditional = nullptr) {
+  return std::ranges::any_of(graph.nodes, [&](const auto& node) {
+    const Task& task = node->task;
+    if (task.params.type == CU_GRAPH_NODE_TYPE_KERNEL)
+      return conditional != nullptr && task.green != conditional->green;
+    return std::ranges::any_of(task.graphs, [&](const auto& inner) {
+      return has_foreign_body(*inner, task.params.type == CU_GRAPH_NODE_TYPE_CONDITIONAL ? &task : conditional);
+    });
+  });
+}
+
 // Nodes are paired in the order in which they were added.
 CUgraphExecUpdateResultInfo compare(const Graph& ours, const Graph& theirs) {
   if (ours.nodes.size() != theirs.nodes.size()) return {CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED};
@@ -104,6 +116,7 @@ CUgraphExecUpdateResultInfo compare(const Graph& ours, const Graph& theirs) {
     const Node& other = *pairs[node.get()];
     if (node->task.params.type != other.task.params.type || node->task.graphs.size() != other.task.graphs.size())
       return {CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED, other.handle};
+    if (node->task.green != other.task.green) return {CU_GRAPH_EXEC_UPDATE_ERROR_PARAMETERS_CHANGED, other.handle};
     for (size_t i = 0; i < other.task.graphs.size(); ++i) {
       if (const auto inside = compare(*node->task.graphs[i], *other.task.graphs[i]);
           inside.result != CU_GRAPH_EXEC_UPDATE_SUCCESS)
@@ -159,7 +172,8 @@ CUresult cuGraphInstantiateWithParams(CUgraphExec* exec, CUgraph handle, CUDA_GR
     constexpr unsigned long long kKnown =
         CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH | CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY;
     const auto graph = call.driver.graphs.find(handle);
-    if (exec == nullptr || !graph || (params->flags & ~kKnown) != 0) return CUDA_ERROR_INVALID_VALUE;
+    if (exec == nullptr || !graph || (params->flags & ~kKnown) != 0 || has_foreign_body(*graph))
+      return CUDA_ERROR_INVALID_VALUE;
     params->result_out = is_acyclic(*graph) ? CUDA_GRAPH_INSTANTIATE_SUCCESS : CUDA_GRAPH_INSTANTIATE_INVALID_STRUCTURE;
     if (params->result_out != CUDA_GRAPH_INSTANTIATE_SUCCESS) return CUDA_ERROR_INVALID_VALUE;
     return answer(exec,
@@ -190,6 +204,7 @@ CUresult cuGraphExecNodeSetParams(CUgraphExec handle, CUgraphNode original, CUgr
     if (node.task.block || params->type == CU_GRAPH_NODE_TYPE_CONDITIONAL) return CUDA_ERROR_NOT_SUPPORTED;
     const auto task = make_task(call.driver, *params);
     if (!task) return status_of(task.error());
+    if (task->green != node.task.green) return CUDA_ERROR_INVALID_VALUE;
     const bool fits = task->graphs.empty() ||
                       compare(*node.task.graphs.front(), *task->graphs.front()).result == CU_GRAPH_EXEC_UPDATE_SUCCESS;
     if (fits) take_over(node.task, *task);

@@ -96,6 +96,25 @@ CASE(captured_copy_can_be_changed) {
   SAME("result", host.words(), (Words{0, 6}));
 }
 
+CASE(captured_and_built_nodes_stand_in_for_each_other) {
+  warm_up();
+  const Stream stream;
+  const DeviceBuffer device(Words{0});
+  Builder graph;
+  capture_into(graph, stream, [&] { MUST(launch(stir, {}, stream, device, 1, 1)); });
+  MUST(cudaGraphExecKernelNodeSetParams(graph.exec, only_node(graph), Stir(device, 1, 2).params()));
+  graph.run(stream);
+  Builder built;
+  built.stir({}, device, 1, 3);
+  cudaGraphExecUpdateResultInfo info{};
+  MUST(cudaGraphExecUpdate(graph.exec, built, &info));
+  graph.run(stream);
+  MUST(cudaGraphKernelNodeSetParams(only_node(graph), Stir(device, 1, 4).params()));
+  MUST(cudaGraphExecUpdate(graph.exec, graph, &info));
+  graph.run(stream);
+  EQUAL(stirred(stirred(stirred(0, 2), 3), 4), device.word());
+}
+
 CASE(calls_go_on_beside_a_waiting_host_node) {
   warm_up();
   const Stream stream(cudaStreamNonBlocking);

@@ -197,12 +197,14 @@ Result<bool> Dispatcher::take_commands() {
   return check_bounds().map([] { return true; });
 }
 
-Result<bool> Dispatcher::turn() {
-  return take_commands().and_then([&](bool busy) {
+Result<bool> Dispatcher::turn(bool spinning) {
+  return take_commands().and_then([&](bool busy) -> Result<bool> {
     busy |= session_.helpers.run_posted();
     busy |= session_.gate.poll();
     if (library_calls_.has_unstreamed() && memory_.residency.admits_work()) busy |= library_calls_.poll();
     busy |= session_.outbox.pump();
+    // Whatever a spinning turn does delays the news that it spins for.
+    if (constexpr unsigned kNowAndThen = 16; spinning && !busy && ++idle_turns_ % kNowAndThen != 0) return false;
     return memory_.residency.attend().map([&](bool moved) { return busy || moved; });
   });
 }
@@ -212,7 +214,7 @@ Result<> Dispatcher::run() {
   wire::Spinner spinner;
   std::optional<uint32_t> ticket;
   while (!session_.channel.is_closed()) {
-    const Result<bool> busy = turn();
+    const Result<bool> busy = turn(!ticket);
     if (!busy) return tl::unexpected(busy.error());
     if (session_.slot && session_.faults.fatal() != CUDA_SUCCESS) break;
     const bool polling = !*busy && (session_.gate.waits_for_gpu() || session_.outbox.waits_for_gpu());

@@ -52,7 +52,7 @@ class Dispatcher {
   Result<Bytes> next_frame(std::vector<uint8_t>& storage);
   // Each returns whether there was anything to do.
   Result<bool> take_commands();
-  Result<bool> turn();
+  Result<bool> turn(bool spinning);
 
   Session& session_;
   Memory memory_;
@@ -86,6 +86,7 @@ class Dispatcher {
   uint64_t announced_ = 0;       // How much of the command lane the client was last woken for.
   uint64_t paused_backlog_ = 0;  // At the last look, if that was beyond Bounds::pausing_backlog.
   wire::Clock::time_point pause_end_;
+  unsigned idle_turns_ = 0;
   bool opening_ = false;
 };
 

@@ -100,6 +100,14 @@ std::string stay_in_host_node(uint64_t milliseconds) {
   return entered.wait() ? "0" : "-1";
 }
 
+// The driver loads a kernel's code at its first use, and that waits for a pool's other members.
+std::string load_kernels(uint64_t /*unused*/) {
+  cudaFuncAttributes attributes{};
+  TRY(cudaFuncGetAttributes(&attributes, reinterpret_cast<const void*>(linger)));
+  TRY(cudaFuncGetAttributes(&attributes, reinterpret_cast<const void*>(stir)));
+  return std::to_string(cudaFuncGetAttributes(&attributes, reinterpret_cast<const void*>(store_word)));
+}
+
 std::string fault(uint64_t /*unused*/) {
   TRY(launch(store_word, {}, nullptr, nullptr, 1));
   return std::to_string(cudaDeviceSynchronize());
@@ -177,6 +185,7 @@ constexpr auto kCompanyCommands = std::to_array<Command>({{"sleep", sleep_in_ker
                                                           {"wake", wake},
                                                           {"capture", stay_in_capture},
                                                           {"host-node", stay_in_host_node},
+                                                          {"load-kernels", load_kernels},
                                                           {"fault", fault},
                                                           {"multiprocessors", multiprocessors},
                                                           {"clusters", clusters},

@@ -106,6 +106,7 @@ def test_fault_tells_every_member_and_the_next_client_gets_a_new_pool(server, ad
     culprit, waiting = admitted(address, *POOL), admitted(address, *POOL)
     elsewhere = admitted(address, "--pool", "another")
     worker = server.client(keeper)["worker_pid"]
+    culprit.must("load-kernels")
     waiting.begin("kernel", 8000)
     assert culprit.status("fault") == ILLEGAL_ADDRESS
     assert int(waiting.line()) == ILLEGAL_ADDRESS
@@ -196,6 +197,8 @@ def test_member_stalls_nobody_beside_a_long_kernel(deed, server, keeper, admitte
     freed = deed not in ("wait", "reset", "exit", "kill")
     for route in [deed] if freed else ["plain", "pinned", "registered", "array", "global"]:
         actor.must(route, (64 if route == "plain" else 4) * MiB)
+    for member in (actor, keeper):
+        member.must("load-kernels")
     sleeper.must("sleep", 15_000)
     if freed:
         actor.must("give-back")

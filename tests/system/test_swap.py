@@ -231,29 +231,35 @@ def test_an_integrated_device_refuses_it(mode):
 def test_nothing_is_lost_among_many_clients_and_kills(backend, crowded, lodger):
     """Seeded. Each client checks every byte that it frees, and all that it has at the end."""
     dice = random.Random(backend)
-    server = crowded(7, **BACKENDS[backend])
+    server = crowded(5, **BACKENDS[backend])
     kinds = [QUOTA, ("--memory", "24MiB", "--spill", "32MiB"), (*QUOTA, "--pool", "churn"), (*QUOTA, "--share", "30")]
     if backend != "swap":
         kinds[2] = ("--memory", "16MiB", "--pool", "churn")
 
-    def start(options, steps, through="unix"):
+    def start(options, through="unix"):
         client = lodger(server, *options, through=through)
+        client.must("memory")
         client.must("seed", dice.randrange(1 << 30))
-        client.tell("churn", steps)
         return client
 
-    survivors = [start(options, 120, dice.choice(["unix", "tcp"])) for options in kinds]
-    for _ in range(4):
-        doomed = start(dice.choice(kinds[: 4 if backend == "swap" else 2]), 1 << 20)
+    survivors = [start(options, dice.choice(["unix", "tcp"])) for options in kinds]
+    for options in kinds if backend == "swap" else kinds[:2] * 2:
+        doomed = start(options)
+        # There is pressure only while five workers have their contexts.
+        bystanders = [start(QUOTA)] if "--pool" in options else []
         moved = server.device()["swapped_out"]
+        doomed.tell("churn", 1 << 20)
+        for client in survivors:
+            client.tell("churn", 30)
         deadline = time.monotonic() + 1.5
         while server.device()["swapped_out"] == moved and time.monotonic() < deadline:
             pass
         time.sleep(dice.random() / 2)
-        doomed.close()
-    for client in survivors:
-        client.answer()
-    eventually(lambda: len(server.report()["clients"]) == len(survivors), "the killed are gone")
+        for client in (doomed, *bystanders):
+            client.close()
+        for client in survivors:
+            client.answer()
+        eventually(lambda: len(server.report()["clients"]) == len(survivors), "the killed are gone")
     assert all(client.is_right() for client in survivors)
     report = server.report()
     assert report["devices"][0]["swapped_out"] > 0

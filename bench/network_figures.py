@@ -1,12 +1,11 @@
 """How the figures of the network benchmark are worked out and judged."""
 
 import math
-import statistics
 from collections.abc import Iterator, Sequence
 
 from processes import BenchError, Run
 from report import number
-from sharing_figures import MIB, Figure, skipped
+from sharing_figures import MIB, Figure, paired_cost, skipped
 
 IMAGES = "(images)"
 
@@ -51,13 +50,7 @@ def gain(label: str, on: float, off: float, least: float | None = 3) -> Figure:
 
 
 def cost(label: str, pairs: Sequence[tuple[float, float]]) -> Figure:
-    """Each pair is a rate with lz4 and one without, taken back to back so that the machine's drift cancels."""
-    costs = sorted(100 * (off / on - 1) for on, off in pairs)
-    detail = "{} against {}".format(*(megabits(statistics.median(rates)) for rates in zip(*pairs, strict=True)))
-    # The ranks between which the median lies with 95% confidence, whatever the distribution.
-    if (rank := math.floor(len(costs) / 2 - math.sqrt(len(costs)))) >= 0:
-        detail += f"; 95% interval {costs[rank]:.1f} to {costs[-1 - rank]:.1f}"
-    return Figure(label, statistics.median(costs), "%", most=3, detail=detail)
+    return paired_cost(label, pairs, 3, megabits)
 
 
 def start(name: str, run: Run) -> Iterator[Figure]:

@@ -2,6 +2,7 @@
 """Measures spill and swap, and judges each figure against its target. The pressure comes from --budget alone."""
 
 import dataclasses
+import math
 import statistics
 import sys
 import time
@@ -10,10 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import suite
-from loads import Client, Reply, started
+from loads import Client, Reply, run_together, started
 from processes import BenchError
+from report import number
 from run import program
-from sharing_figures import MIB, Figure, skipped
+from sharing_figures import MIB, Figure, paired_cost, skipped
 from sharing_rig import Kernels, Program, Rig
 
 Figures = Iterator[Figure]
@@ -22,6 +24,7 @@ SWAP = "--oversubscribe swap"
 GRANULE = 2 * MIB
 GB = 1e9
 REPEATS = 5
+CALM_PAIRS = 4  # For each of --seconds.
 
 
 def device_of(rig: Rig) -> Any:
@@ -123,15 +126,22 @@ def exchange(rig: Rig) -> Figures:
 
 def calm(rig: Rig) -> Figures:
     """Swap enabled, with no pressure"""
-    for load in (Kernels("24 us kernels", 24, "--queue 512"), Kernels("5 us kernels, waiting", 5, "--wait-every 1")):
-        rates: dict[str, list[float]] = {"": [], SWAP: []}
-        for options in [*rates] * 3:
-            rig.serve(options)
-            rates[options] += rig.rates(rig.through(load), length=0.1)
-        off, on = map(statistics.median, rates.values())
-        yield Figure(
-            f"{load.name}: slower by", 100 * (off / on - 1), "%", most=1, detail=f"{on:.0f} and {off:.0f} a second"
-        )
+    loads = Kernels("24 us kernels", 24, "--queue 512"), Kernels("5 us kernels, waiting", 5, "--wait-every 1")
+    commands = []
+    for options in (SWAP, ""):
+        rig.serve_too(options)
+        commands.append([rig.through(load) for load in loads])
+
+    def rate(client: Client) -> float:
+        return run_together([client], rig.seconds / 200, lead=0.02).rates()[0]
+
+    for load, both in zip(loads, zip(*commands, strict=True), strict=True):
+        pairs = []
+        with started(*both) as (on, off):
+            for index in range(math.ceil(CALM_PAIRS * rig.seconds)):
+                rates = {client: rate(client) for client in ((on, off) if index % 2 else (off, on))}
+                pairs.append((rates[on], rates[off]))
+        yield paired_cost(f"{load.name}: slower by", pairs, 1, lambda each: f"{number(each)} a second")
 
 
 def spilled_of(rig: Rig) -> int:

@@ -1,7 +1,8 @@
 """The figures of the sharing benchmark, and how each is worked out and judged."""
 
 import math
-from collections.abc import Iterator, Sequence
+import statistics
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from processes import BenchError
@@ -80,3 +81,13 @@ def ledger_error(label: str, ledger: float, driver: float | None) -> Figure:
     allowed = max(64, 0.02 * driver / MIB)
     detail = f"ledger {ledger / MIB:.0f}, driver {driver / MIB:.0f}"
     return Figure(label, (ledger - driver) / MIB, "MiB", -allowed, allowed, detail)
+
+
+def paired_cost(label: str, pairs: Sequence[tuple[float, float]], most: float, show: Callable[[float], str]) -> Figure:
+    """Each pair is a rate with a feature and one without, taken back to back so that the machine's drift cancels."""
+    costs = sorted(100 * (off / on - 1) for on, off in pairs)
+    detail = "{} against {}".format(*(show(statistics.median(rates)) for rates in zip(*pairs, strict=True)))
+    # The ranks between which the median lies with 95% confidence, whatever the distribution.
+    if (rank := math.floor(len(costs) / 2 - math.sqrt(len(costs)))) >= 0:
+        detail += f"; 95% interval {costs[rank]:.1f} to {costs[-1 - rank]:.1f}"
+    return Figure(label, statistics.median(costs), "%", most=most, detail=detail)

@@ -82,6 +82,10 @@ class Rig:
     def serve(self, options: str = "", **variables: str) -> Server:
         """Ends the row's server, and starts one with these options of `gpumux serve`."""
         self._stack.close()
+        return self.serve_too(options, **variables)
+
+    def serve_too(self, options: str = "", **variables: str) -> Server:
+        """The same, but the last server runs on for the clients that it has."""
         server = serve(self._gpumux, self.device, self.options.budget, options.split(), variables=variables)
         self._server = self._stack.enter_context(server)
         self._settings = f"{options} {variables}"

@@ -81,9 +81,20 @@ void Scheduler::charge(Seconds elapsed) {
   }
   for (auto& [name, bucket] : buckets_) {
     const Seconds enough = savings_for(bucket.fraction);
-    bucket.left = std::min(bucket.left + elapsed * bucket.fraction, enough + kRound / 2 * bucket.fraction);
+    const Seconds most = enough + (bucket.saving ? kLongestSaving : kRound / 2) * bucket.fraction;
+    if (bucket.left < most) bucket.left = std::min(bucket.left + elapsed * bucket.fraction, most);
     bucket.open = bucket.left >= (bucket.open ? Seconds{1ns} : enough);
   }
+}
+
+std::optional<Scheduler::Savings> Scheduler::savings(uint64_t id) const {
+  std::optional<Savings> least;
+  for (const auto& [name, fraction] : seats_.at(id).terms.caps) {
+    const auto bucket = buckets_.find(name);
+    if (bucket != buckets_.end() && (!least || bucket->second.left < least->left))
+      least = {fraction, bucket->second.left, !bucket->second.open};
+  }
+  return least;
 }
 
 bool Scheduler::is_within_caps(const Seat& seat) const {
@@ -100,12 +111,13 @@ void Scheduler::gather(Time now) {
   }
   // A debt outlives its seats, or a tenant could shed it by starting anew.
   std::erase_if(buckets_, [](const auto& each) { return !each.second.named && each.second.open; });
-  for (auto& [name, bucket] : buckets_) bucket.named = false;
+  for (auto& [name, bucket] : buckets_) bucket.named = bucket.saving = false;
   for (auto& [id, seat] : seats_) {
     for (const auto& [name, fraction] : seat.terms.caps) {
       Bucket& bucket = buckets_.try_emplace(name, Bucket{.left = savings_for(fraction)}).first->second;
       bucket.fraction = fraction;
       bucket.named = true;
+      bucket.saving |= seat.latest.away;
     }
     if (seat.demand != Demand::idle || seat.latest.demand != Demand::idle) seat.wanted_at = now;
     if (seat.demand != Demand::waiting || seat.permit != Permit::granted) seat.granted_at = now;

@@ -32,7 +32,16 @@ class Scheduler {
     wire::Demand demand = wire::Demand::idle;
     uint64_t busy_ns = 0;
     uint64_t operations = 0;
+    bool away = false;  // It has work, but its memory is swapped out.
   };
+  // Of the cap that has least time left.
+  struct Savings {
+    double fraction = 0;
+    Seconds left{};
+    bool spent = false;
+  };
+  // A cap saves up for this long while a seat is away, since the seat can spend only in its next turn on the device.
+  static constexpr Seconds kLongestSaving{30};
 
   // Adds a seat, or changes its terms. These three take effect at the next step.
   void seat(uint64_t id, Terms terms) { seats_[id].terms = std::move(terms); }
@@ -43,6 +52,7 @@ class Scheduler {
   std::optional<Time> step(Time now);
 
   [[nodiscard]] wire::Permit permit(uint64_t id) const { return seats_.at(id).permit; }
+  [[nodiscard]] std::optional<Savings> savings(uint64_t id) const;
   [[nodiscard]] bool takes_turns() const { return turns_; }
   // Time in which several had work on the device is split among them.
   [[nodiscard]] Seconds gpu_time(uint64_t id) const { return seats_.at(id).gpu_time; }
@@ -82,7 +92,8 @@ class Scheduler {
     double fraction = 0;
     Seconds left{};
     bool open = true;
-    bool named = false;  // By a seat.
+    bool named = false;   // By a seat.
+    bool saving = false;  // For one that is away.
   };
 
   void charge(Seconds elapsed);

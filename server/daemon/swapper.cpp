@@ -84,6 +84,18 @@ void Swapper::watch_eviction(Seat& seat, Time now) {
   seat.progress_at.reset();
 }
 
+void Swapper::follow_cap(Seat& seat, Time now) {
+  const std::optional<Scheduler::Savings>& savings = seat.report.savings;
+  // Others of its tenant may be spending the same cap, so it does not wait for ever.
+  if (!savings || savings->left >= std::min(turn_for(seat.cost), Scheduler::kLongestSaving * savings->fraction) ||
+      now - seat.served_at > Scheduler::kLongestSaving) {
+    seat.throttled = false;
+  } else if (savings->spent && seat.running && !seat.loading_since) {
+    seat.throttled = true;
+    seat.sheltered = seat.relieved = false;
+  }
+}
+
 void Swapper::follow(Time now) {
   const Seconds elapsed = now - std::exchange(stepped_at_, now);
   std::map<wire::Priority, double> floors;
@@ -97,7 +109,7 @@ void Swapper::follow(Time now) {
     // The card may be too small for it now. It must not keep the device from those that fit.
     const bool stalled = now - seat.loaded_at >= kLeavingPatience;
     if (stalled) seat.sheltered = seat.relieved = false;
-    if (!seat.active) continue;
+    if (!seat.competes()) continue;
     if (contested_ && !evicting && seat.running && (!seat.loading_since || stalled))
       seat.pass += elapsed.count() / seat.terms.share;
     double& floor = floors.try_emplace(seat.terms.priority, seat.pass).first->second;
@@ -109,11 +121,13 @@ void Swapper::follow(Time now) {
       seat.cost = now - *std::exchange(seat.loading_since, std::nullopt);
       seat.turn_end = later_by(now, turn_for(seat.cost));
     }
+    const bool competed = seat.competes();
+    follow_cap(seat, now);
     const bool was_active =
         std::exchange(seat.active, seat.report.wanting || now - seat.report.active_at <
                                                               std::clamp(seat.cost, kShortestPause, kLongestPause));
     // Time that it did not ask for is not owed to it later. Nor is a debt kept once those it is owed to have gone.
-    if (const auto floor = floors.find(seat.terms.priority); seat.active && !was_active && floor != floors.end())
+    if (const auto floor = floors.find(seat.terms.priority); seat.competes() && !competed && floor != floors.end())
       seat.pass = std::clamp(seat.pass, floor->second, floor->second + turn_for(seat.cost).count() / seat.terms.share);
     if (!seat.active || !was_active || seat.running) seat.served_at = now;
     if (!seat.active) seat.running = false;
@@ -127,7 +141,8 @@ std::vector<Swapper::Seat*> Swapper::in_order_of_claim() {
   seats.reserve(seats_.size());
   for (auto& [id, seat] : seats_) seats.push_back(&seat);
   const auto rank = [](const Seat* seat) {
-    return std::tuple(seat->active, seat->relieved, seat->terms.priority, seat->sheltered, -seat->pass, seat->running);
+    return std::tuple(seat->active, seat->competes(), seat->relieved, seat->terms.priority, seat->sheltered,
+                      -seat->pass, seat->running);
   };
   std::stable_sort(seats.begin(), seats.end(), [&](const Seat* a, const Seat* b) {
     return a->active || b->active ? rank(a) > rank(b) : a->report.active_at > b->report.active_at;
@@ -140,12 +155,12 @@ void Swapper::choose_runners(Time now) {
   bool relieving = false;
   uint64_t left = room_;
   for (auto& [id, seat] : seats_) {
-    if (seat.active) highest = std::max(highest, seat.terms.priority);
+    if (seat.competes()) highest = std::max(highest, seat.terms.priority);
     relieving |= seat.relieved;
     if (now < seat.excused_until) left = beyond(left, seat.report.resident);
   }
   for (auto& [id, seat] : seats_) {
-    if (relieving || !seat.active || seat.terms.priority == highest) continue;
+    if (relieving || !seat.competes() || seat.terms.priority == highest) continue;
     relieving = seat.relieved = now - seat.served_at > turn_for(seat.cost) * kStarvationFactor;
   }
   contested_ = false;

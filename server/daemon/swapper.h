@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "server/daemon/scheduler.h"
 #include "wire/terms.h"
 
 namespace gpumux::server {
@@ -29,6 +30,7 @@ class Swapper {
     bool wanting = false;
     Time active_at;
     uint64_t refused = 0;
+    std::optional<Scheduler::Savings> savings;  // If it has a cap.
   };
 
   // These take effect at the next step.
@@ -56,6 +58,7 @@ class Swapper {
     uint64_t target = 0;
     uint64_t refused = 0;  // As of the last step.
     bool active = false;
+    bool throttled = false;  // It has spent its cap, and comes last until that has saved enough for a turn.
     bool running = false;    // It is to have all its memory.
     bool sheltered = false;  // Its turn cannot be cut short by an equal.
     bool relieved = false;   // Nor by anyone.
@@ -70,6 +73,7 @@ class Swapper {
     unsigned failures = 0;
     Time excused_until;
 
+    [[nodiscard]] bool competes() const { return active && !throttled; }
     [[nodiscard]] uint64_t occupied() const { return std::max(allowance, report.resident); }
     [[nodiscard]] bool is_whole() const { return report.resident >= terms.size; }
   };
@@ -77,6 +81,7 @@ class Swapper {
   [[nodiscard]] uint64_t occupied() const;
   void heed_refusals(Time now);
   void follow(Time now);
+  static void follow_cap(Seat& seat, Time now);
   static void watch_eviction(Seat& seat, Time now);
   [[nodiscard]] std::vector<Seat*> in_order_of_claim();
   void choose_runners(Time now);

@@ -44,8 +44,8 @@ std::optional<Scheduler::Time> Turnstile::step() {
   for (const auto& [id, client] : clients_) {
     for (size_t ordinal = 0; ordinal < client.devices.size(); ++ordinal) {
       const wire::Seat& seat = client.seat(ordinal);
-      schedulers_[client.devices[ordinal]].report(id,
-                                                  {seat.demand.load(), seat.busy_ns.load(), seat.operations.load()});
+      schedulers_[client.devices[ordinal]].report(
+          id, {seat.demand.load(), seat.busy_ns.load(), seat.operations.load(), seat.tenure.wanting.load()});
     }
   }
   std::optional<Scheduler::Time> deadline = step_swappers();
@@ -77,7 +77,7 @@ std::optional<Scheduler::Time> Turnstile::step_swappers() {
       const Swapper::Time active_at(std::chrono::nanoseconds(seat.tenure.active_ns.load()));
       bin.swapper.report(id, {seat.tenure.resident.load(), seat.tenure.wanting.load(),
                               seat.demand.load() == wire::Demand::waiting ? now : std::min(active_at, now),
-                              seat.tenure.refused.load()});
+                              seat.tenure.refused.load(), schedulers_[clients_.at(id).devices.front()].savings(id)});
     }
     if (const auto next = bin.swapper.step(now)) deadline = std::min(deadline.value_or(*next), *next);
     for (const auto& [id, lodger] : bin.lodgers.clients) {

@@ -283,6 +283,19 @@ TEST(Scheduler, ACapHoldsAloneAndInCompany) {
   EXPECT_NEAR(parts[2], 0.8, 0.02);
 }
 
+TEST(Scheduler, ACapSavesUpOnlyWhileItsClientIsSwappedOut) {
+  for (const bool away : {false, true}) {
+    Model model;
+    Client& client = model.add({}, {.caps = {{"own", 0.1}}});
+    client.stopped = true;
+    client.report.away = away;
+    model.run(5s);
+    client.stopped = client.report.away = false;
+    model.change(1, {.caps = {{"own", 0.1}}});
+    EXPECT_NEAR(model.run(1s)[0], away ? 0.6 : 0.11, 0.03);
+  }
+}
+
 TEST(Scheduler, StartingAnewShedsNoDebt) {
   Model model;
   model.add({100ms, 1, 1s}, {.caps = {{"tenant", 0.1}}});

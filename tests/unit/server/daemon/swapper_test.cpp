@@ -25,6 +25,7 @@ struct Job {
   int ran = 0;  // Ticks.
   uint64_t moved_out = 0;
   uint64_t refused = 0;
+  std::optional<Scheduler::Savings> savings;
 };
 
 class Card {
@@ -39,7 +40,8 @@ class Card {
     for (const Swapper::Time end = now_ + length; now_ < end; now_ += kSwapTick) {
       for (const auto& [id, job] : jobs) {
         swapper.seat(id, job.terms);
-        swapper.report(id, {job.resident, job.busy && job.resident < job.terms.size, job.active_at, job.refused});
+        swapper.report(
+            id, {job.resident, job.busy && job.resident < job.terms.size, job.active_at, job.refused, job.savings});
       }
       swapper.step(now_);
       uint64_t all = 0;
@@ -61,6 +63,10 @@ class Card {
  private:
   void act(Job& job, uint64_t allowance) const {
     if (job.busy) job.active_at = now_;
+    if (job.savings) {
+      job.savings->left += kSwapTick * job.savings->fraction;
+      job.savings->spent = job.savings->left < kSwapTick;
+    }
     if (job.resident > allowance) {
       const uint64_t bytes = job.stuck ? 0 : std::min(kPerTick, job.resident - allowance);
       job.resident -= bytes;
@@ -70,8 +76,9 @@ class Card {
       uint64_t all = bytes;
       for (const auto& [id, each] : jobs) all += each.resident;
       (all <= really_has ? job.resident : job.refused) += bytes;
-    } else if (job.busy) {
+    } else if (job.busy && !(job.savings && job.savings->spent)) {
       ++job.ran;
+      if (job.savings) job.savings->left -= kSwapTick;
     }
   }
 
@@ -100,6 +107,18 @@ TEST(Swapper, TurnsAreEqualAndLongAgainstASwap) {
   }
   EXPECT_GT(all, 60000 * 0.94);
   EXPECT_TRUE(card.stayed_within_room());
+}
+
+TEST(Swapper, ACappedJobLeavesTheRestOfTheTimeToOthers) {
+  for (const Priority priority : {Priority::normal, Priority::high}) {
+    Card card(10 * GiB);
+    Job& capped = card.add(8 * GiB, 100, priority);
+    capped.savings = {.fraction = 0.1};
+    const Job& other = card.add(8 * GiB);
+    card.run(200s);
+    EXPECT_NEAR(capped.ran, 19000, 1500);
+    EXPECT_GT(other.ran, 175000);
+  }
 }
 
 TEST(Swapper, WeightsApply) {

@@ -36,6 +36,9 @@ struct Device {
   bool pages = false;       // It has managed memory that the driver pages.
   bool has_hmm = false;     // It can page ordinary memory too.
   bool maps_memory = true;  // It has the virtual memory calls, which swap needs.
+  unsigned multiprocessors = 0;
+  unsigned groups = 0;  // That --sms divides them into. 0 if the driver cannot.
+  unsigned group_size = 0;
 
   // A process can use one MIG instance, and then no other device.
   [[nodiscard]] bool is_instance() const { return uuid.starts_with("MIG-"); }

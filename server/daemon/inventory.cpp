@@ -22,10 +22,11 @@ Inventory read_inventory(const msg::Inventory& message, const Environment& envir
   Inventory inventory{.driver_version = message.driver_version(), .absence = std::string(wire::view(message.error()))};
   if (inventory.absence.empty() && message.cards() != nullptr) {
     for (const msg::Card* card : *message.cards()) {
-      inventory.devices.push_back(
-          {std::string(wire::view(card->name())), std::string(wire::view(card->uuid())), card->memory(), card->major(),
-           card->minor(), 0, std::string(wire::view(card->pci_bus_id())), card->context(), card->taken(),
-           card->integrated(), card->maps_host(), card->pages(), card->has_hmm(), card->maps_memory()});
+      inventory.devices.push_back({std::string(wire::view(card->name())), std::string(wire::view(card->uuid())),
+                                   card->memory(), card->major(), card->minor(), 0,
+                                   std::string(wire::view(card->pci_bus_id())), card->context(), card->taken(),
+                                   card->integrated(), card->maps_host(), card->pages(), card->has_hmm(),
+                                   card->maps_memory(), card->multiprocessors(), card->groups(), card->group_size()});
     }
   }
   if (!inventory.devices.empty()) return inventory;

@@ -264,8 +264,9 @@ uint64_t Ledger::total(uint64_t client, size_t ordinal) const {
   const Account& account = accounts_.at(client);
   const Holding& holding = account.devices.at(ordinal);
   const uint64_t budget = bins_.at(holding.device).card.budget;
-  const uint64_t own = std::min(account.lease != 0 ? holding.quota : budget,
-                                ceiling(account.tenant, holding.device, overhead(holding.device)));
+  const uint64_t own = std::min(
+      account.lease != 0 ? holding.quota : budget,
+      ceiling(account.tenant, holding.device, overhead(holding.device) + (account.pool != 0 ? holding.overhead : 0)));
   // Programs size their caches by the total, so endless spill shows only a whole budget.
   const bool endless = account.spill == wire::kUnlimited || bins_.at(holding.device).card.integrated;
   return std::min(own + std::min(holding.spill, whole_granules(std::min(policy_->host_budget(), UINT64_MAX / 2))),

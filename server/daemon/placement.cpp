@@ -45,7 +45,15 @@ struct Option {
 struct Members {
   size_t count = 0;
   double sms = 0;
+  unsigned groups = 0;  // Of multiprocessors.
 };
+
+// As the worker chooses them, but for the few multiprocessors that are in no group.
+unsigned groups_for(const Device& card, double percent) {
+  if (percent == 0 || card.groups == 0) return 0;
+  return std::clamp(static_cast<unsigned>(card.multiprocessors * percent / 100 + 0.5) / card.group_size, 1U,
+                    card.groups);
+}
 
 Members members_of(const Ledger& ledger, uint64_t pool) {
   Members members;
@@ -53,7 +61,9 @@ Members members_of(const Ledger& ledger, uint64_t pool) {
   for (const auto& [id, account] : ledger.accounts()) {
     if (pool == 0 || account.pool != pool) continue;
     ++members.count;
-    members.sms += jobs.insert(account.job).second ? account.terms.sms : 0;
+    if (!jobs.insert(account.job).second) continue;
+    members.sms += account.terms.sms;
+    members.groups += groups_for(ledger.bins()[account.devices.front().device].card, account.terms.sms);
   }
   return members;
 }
@@ -67,11 +77,41 @@ bool can_spill(const Ledger& ledger, const Device& card) {
   return card.maps_host || card.integrated || ledger.oversubscription() == Oversubscription::managed;
 }
 
-bool fits_partitions(const Members& members, double sms) {
+bool fits_partitions(const Device& card, const Members& members, double sms) {
   constexpr double kRounding = 1e-6;
   if (members.count == 0) return true;
   return members.count < wire::kMaxPoolMembers && (members.sms == 0) == (sms == 0) &&
-         members.sms + sms <= 100 + kRounding;
+         members.sms + sms <= 100 + kRounding && members.groups + groups_for(card, sms) <= card.groups;
+}
+
+// The overheads of the pools whose members have percentages. Those have paid only their own parts of them.
+uint64_t pools_overheads(const Ledger& ledger, size_t device, const std::string* tenant = nullptr) {
+  std::set<uint64_t> pools;
+  for (const auto& [id, account] : ledger.accounts()) {
+    if (account.pool != 0 && account.memory.percent != 0 && account.devices.front().device == device)
+      pools.insert(account.pool);
+  }
+  uint64_t sum = 0;
+  for (const uint64_t id : pools) {
+    const Account& pool = ledger.account(id);
+    sum += tenant == nullptr || pool.tenant == *tenant ? pool.devices.front().overhead : 0;
+  }
+  return sum;
+}
+
+// Percentages that add up fit together, so one gives way where only pools' overheads keep it out.
+void fit_percentage(const Ledger& ledger, const Applicant& applicant, Berth& berth) {
+  const size_t device = berth.holding.device;
+  const uint64_t own_pool = applicant.pool_key.empty() ? 0 : ledger.overhead(device);
+  const auto fit = [&](uint64_t room, const std::string* tenant) {
+    const uint64_t lacking = round_up(beyond(berth.holding.quota + berth.overheads(), room), kGranule);
+    if (lacking < berth.holding.quota &&
+        lacking <= std::max(own_pool, berth.pool_overhead + pools_overheads(ledger, device, tenant)))
+      berth.holding.quota -= lacking;
+  };
+  if (ledger.policy().rules_of(applicant.tenant).memory.percent != 0)
+    fit(ledger.tenant_room(applicant.tenant, device), &applicant.tenant);
+  if (ledger.oversubscription() == Oversubscription::off) fit(ledger.unpromised(device), nullptr);
 }
 
 Option consider(const Ledger& ledger, const Applicant& applicant, const Earmarks& earmarks, size_t device) {
@@ -87,6 +127,7 @@ Option consider(const Ledger& ledger, const Applicant& applicant, const Earmarks
   if (request.spill != wire::Amount{} && request.spill != wire::kUnlimited && !can_spill(ledger, bin.card))
     return with(Snag::no_spill);
   if (bin.draining) return with(Snag::draining);
+  if (request.memory.percent != 0) fit_percentage(ledger, applicant, option.berth);
   const uint64_t quota = option.berth.holding.quota;
   if (request.memory.percent != 0 && quota == 0) return with(Snag::too_small);
   if (earmarks.devices.contains(device)) return with(Snag::earmarked);
@@ -103,7 +144,8 @@ Option consider(const Ledger& ledger, const Applicant& applicant, const Earmarks
   const bool includes_overheads = ledger.policy().rules_of(applicant.tenant).memory.percent != 0;
   if (includes_overheads ? quota + overheads > ledger.tenant_room(applicant.tenant, device) : quota > allowed)
     return with(Snag::ceiling);
-  if (!fits_partitions(members_of(ledger, option.berth.pool), request.terms.sms)) return with(Snag::partitions);
+  if (!fits_partitions(bin.card, members_of(ledger, option.berth.pool), request.terms.sms))
+    return with(Snag::partitions);
   return with(quota + overheads > option.admissible ? Snag::memory : Snag::none);
 }
 
@@ -204,6 +246,12 @@ class Explainer {
         text("pool '{}' on device {}", ledger_.account(option.berth.pool).terms.pool, option.device());
     std::string why = text("asked for --sms {}%, but {} has {}% free; ask for less", request_.terms.sms, pool,
                            std::round((100 - members.sms) * 100) / 100);
+    if (const Device& card = ledger_.bins()[option.device()].card; members.sms + request_.terms.sms <= 100) {
+      why = text(
+          "asked for --sms {}%, which takes {} of the {} groups of multiprocessors, but {} has {} free; name another "
+          "with --pool",
+          request_.terms.sms, groups_for(card, request_.terms.sms), card.groups, pool, card.groups - members.groups);
+    }
     if (members.count >= wire::kMaxPoolMembers) {
       why = text("{} has {} members, which is all that it takes; name another with --pool", pool, members.count);
     } else if ((members.sms == 0) != (request_.terms.sms == 0)) {
@@ -222,11 +270,17 @@ class Explainer {
                                          "that is more than a whole budget ({}), so raise `gpumux serve --budget` or "
                                          "use a larger card",
                                          format_size(budget));
-    if (option.room != 0 && (named || fitting + 1 == request_.wanted()))
+    if (option.ever && option.room != 0 && (named || fitting + 1 == request_.wanted()))
       help += text(", or ask for at most {} with --memory", format_size(option.room));
     if (fitting >= request_.wanted()) help += ", or leave out --device";
     if (fitting < request_.wanted() && fitting != 0) help += text(", or use --gpus {}", fitting);
     if (option.ever) help += swap_limit(option);
+    // This answer is also given for an empty ledger, so it must not say what is free.
+    if (!option.ever) {
+      return refuse(CUDA_ERROR_OUT_OF_MEMORY,
+                    text("asked for {} on device {}, but {}", asked(option), option.device(), help),
+                    {.devices = nearest_to_fitting()});
+    }
     const char* rank = fitting == 0 ? ", which has the most," : ", the next best,";
     return refuse(
         CUDA_ERROR_OUT_OF_MEMORY,

@@ -5,6 +5,7 @@
 #include "idl/supervision_generated.h"
 #include "server/worker/device.h"
 #include "server/worker/nvml.h"
+#include "server/worker/partitions.h"
 
 namespace gpumux::worker {
 namespace {
@@ -20,7 +21,7 @@ Bytes finish(wire::Builder& builder, const Result<Cards>& cards) {
 }
 
 flatbuffers::Offset<msg::Card> add_card(wire::Builder& builder, const Device& device, uint64_t context = 0,
-                                        uint64_t taken = 0) {
+                                        uint64_t taken = 0, Groups groups = {}) {
   size_t memory = 0;
   cu().cuDeviceTotalMem(&memory, device.native);
   return msg::CreateCardDirect(builder, device.name().c_str(), device.uuid.c_str(), memory, device.architecture / 10,
@@ -28,7 +29,8 @@ flatbuffers::Offset<msg::Card> add_card(wire::Builder& builder, const Device& de
                                device.attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0,
                                device.attribute(CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) != 0,
                                device.attribute(CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS) != 0,
-                               device.attribute(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS) != 0, device.maps_memory);
+                               device.attribute(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS) != 0, device.maps_memory,
+                               device.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT), groups.count, groups.size);
 }
 
 // NVML takes no notice of the variable.
@@ -60,7 +62,7 @@ Result<Cards> measure(wire::Builder& builder) {
   GPUMUX_LET(device, Device::find(uuid != nullptr ? uuid : "", 0));
   return device->open().and_then(card_used).map([&](uint64_t used) {
     const uint64_t context = size_of_context(*device, used);
-    return Cards{add_card(builder, *device, context, used - context)};
+    return Cards{add_card(builder, *device, context, used - context, groups_of(*device))};
   });
 }
 

@@ -20,6 +20,18 @@ Result<CUdevResource> all_multiprocessors(const Device& device) {
   return whole;
 }
 
+Result<std::vector<CUdevResource>> split(const CUdevResource& whole) {
+  unsigned count = whole.sm.smCount;
+  std::vector<CUdevResource> units(count);
+  CUdevResource remainder{};
+  // The driver rounds the size up to the least that it can do.
+  GPUMUX_TRY(cuDevSmResourceSplitByCount, units.data(), &count, &whole, &remainder, 0, 1);
+  units.resize(count);
+  if (remainder.type == CU_DEV_RESOURCE_TYPE_SM && remainder.sm.smCount != 0) units.push_back(remainder);
+  if (units.empty()) return refusal(CUDA_ERROR_NOT_SUPPORTED, "the driver cannot divide this device");
+  return units;
+}
+
 }  // namespace
 
 std::vector<size_t> choose_units(const std::vector<unsigned>& units, double wanted) {
@@ -43,22 +55,20 @@ std::vector<size_t> choose_units(const std::vector<unsigned>& units, double want
   return best;
 }
 
-Result<> Partitions::split(const CUdevResource& whole) {
-  unsigned count = whole.sm.smCount;
-  std::vector<CUdevResource> units(count);
-  CUdevResource remainder{};
-  // The driver rounds the size up to the least that it can do.
-  GPUMUX_TRY(cuDevSmResourceSplitByCount, units.data(), &count, &whole, &remainder, 0, 1);
-  units.resize(count);
-  if (remainder.type == CU_DEV_RESOURCE_TYPE_SM && remainder.sm.smCount != 0) units.push_back(remainder);
-  if (units.empty()) return refusal(CUDA_ERROR_NOT_SUPPORTED, "the driver cannot divide this device");
-  units_ = std::move(units);
-  return {};
+Groups groups_of(const Device& device) {
+  const auto units = all_multiprocessors(device).and_then(split);
+  if (!units) return {};
+  const unsigned size = units->front().sm.smCount;
+  const auto is_whole = [&](const CUdevResource& unit) { return unit.sm.smCount >= size; };
+  return {static_cast<unsigned>(std::count_if(units->begin(), units->end(), is_whole)), size};
 }
 
 Result<std::vector<CUdevResource>> Partitions::take(const CUdevResource& whole, uint64_t key, double percent) {
   const std::lock_guard lock(mutex_);
-  if (const Result<> done = units_.empty() ? split(whole) : Result<>{}; !done) return tl::unexpected(done.error());
+  if (units_.empty()) {
+    GPUMUX_LET(units, split(whole));
+    units_ = std::move(units);
+  }
   if (!partitions_.contains(key)) {
     std::vector<unsigned> free;
     free.reserve(units_.size());

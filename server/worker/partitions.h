@@ -12,6 +12,13 @@ namespace gpumux::worker {
 // at least one. The last unit is the split's remainder.
 std::vector<size_t> choose_units(const std::vector<unsigned>& units, double wanted);
 
+struct Groups {
+  unsigned count = 0;  // The remainder is not one.
+  unsigned size = 0;
+};
+// The smallest parts that the device's multiprocessors divide into, or none if the driver cannot divide them.
+Groups groups_of(const Device& device);
+
 // Any thread may call it.
 class Partitions {
  public:
@@ -26,7 +33,6 @@ class Partitions {
     size_t members = 0;
   };
 
-  Result<> split(const CUdevResource& whole);
   Result<std::vector<CUdevResource>> take(const CUdevResource& whole, uint64_t key, double percent);
 
   std::mutex mutex_;

@@ -21,6 +21,41 @@ TEST(Admission, ARefusalSaysWhatWasAskedWhatIsFreeAndWhatWouldHelp) {
   const Error never = ledger.admit(2, bytes(UINT64_MAX)).error();
   EXPECT_EQ(never.status, kOutOfMemory);
   EXPECT_NE(never.message.find("more than a whole budget (8 GiB)"), std::string::npos);
+  EXPECT_EQ(never.message.find("free"), std::string::npos);
+  EXPECT_EQ(never.message.find("at most"), std::string::npos);
+}
+
+TEST(Admission, PercentagesThatAddUpFitWhicheverArePooled) {
+  for (const char* first : {"", "a"}) {
+    for (const char* second : {"", "a", "b"}) {
+      Books ledger({8 * GiB}, {}, 500 * MiB);
+      SCOPED_TRACE(text("'{}' and '{}'", first, second));
+      ASSERT_TRUE(ledger.admit(1, with(percent(30), {.pool = first})));
+      const auto other = ledger.admit(2, with(percent(70), {.pool = second}));
+      ASSERT_TRUE(other) << other.error().message;
+      EXPECT_GT(other->devices[0].quota, 4 * GiB);
+      EXPECT_LE(ledger.usage(0).promised(), 8 * GiB);
+      EXPECT_FALSE(ledger.admit(3, with(percent(20), {.pool = first})));
+    }
+  }
+}
+
+TEST(Admission, APooledClientCanHaveItsTenantsWholePercentage) {
+  const Config config{.pooled = true, .defaults = {.memory = {.percent = 30}}};
+  Books ledger({8 * GiB}, config, 500 * MiB);
+  EXPECT_FALSE(ledger.admit(1, percent(50)));
+  ASSERT_TRUE(ledger.admit(1, percent(30)));
+  EXPECT_EQ(ledger.usage(0).promised(), resolve({.percent = 30}, 8 * GiB));
+  ASSERT_TRUE(ledger.admit(2, bytes(0, "", kBob)));
+  EXPECT_EQ(ledger.total(2), ledger.available(2));
+}
+
+TEST(Admission, PartitionsAreCountedInWholeGroups) {
+  Books ledger(Config{}, {{.memory = GiB, .budget = GiB, .multiprocessors = 132, .groups = 16, .group_size = 8}});
+  for (uint64_t id = 0; id < 10; ++id) ASSERT_TRUE(ledger.admit(id, with(bytes(0), {.sms = 2})));
+  EXPECT_TRUE(says(ledger.admit(10, with(bytes(0), {.sms = 80})).error(), kUnavailable, "13 of the 16 groups"));
+  ASSERT_TRUE(ledger.admit(10, with(bytes(0), {.sms = 40})));
+  EXPECT_TRUE(says(ledger.admit(11, with(bytes(0), {.sms = 1})).error(), kUnavailable, "has 0 free"));
 }
 
 TEST(Admission, DevicesAreSeparateBinsAndClientsSpread) {

@@ -66,7 +66,7 @@ bool claim_foreign(Core& core, Range chunk) {
   return (next == variables.end() || next->first >= chunk.end()) && core.memory.foreign.claim(chunk);
 }
 
-CUresult try_to_map(Call& call, const Device& device, uint64_t size, Range& chunk) {
+CUresult try_to_map(Call& call, const Device& device, uint64_t size, Range& chunk, bool& spilled) {
   chunk.size = size;
   Reply reply = ask_to_map(call, device, true, chunk);
   GPUMUX_CHECK(reply.status);
@@ -82,18 +82,34 @@ CUresult try_to_map(Call& call, const Device& device, uint64_t size, Range& chun
     }
   }
   call.core.memory.chunks[chunk.start] = size;
-  if (reply.value(1) != 0) note_spill(call.core.memory);
+  spilled = reply.value(1) != 0;
   return CUDA_SUCCESS;
+}
+
+// Returns whether there was anything to give back.
+bool release_caches(Call& call, Device& device) {
+  if (device.heap->cached_bytes() != 0) return trim_device(call, device, 0) == CUDA_SUCCESS;
+  return release_idle_pool_memory(call, device);
+}
+
+void note_spill(Memory& memory) {
+  if (std::exchange(memory.has_spilled, true)) return;
+  log::warn(
+      "device memory is full, so some has spilled to host memory and the program will run slower; raise --memory or "
+      "--slice to avoid this");
 }
 
 // Whether chunks have spilled to make room for what was just refused.
 bool spill_for_it(Call& call, const Device& device) {
-  const bool spilled = call.core.opcodes.contains(msg::kOpcode<msg::MakeRoom>) &&
-                       call.ask([&](wire::Builder& builder, uint64_t request) {
-                             return msg::CreateMakeRoom(builder, request, device.remote);
-                           }).status == CUDA_SUCCESS;
-  if (spilled) note_spill(call.core.memory);
-  return spilled;
+  if (!call.core.opcodes.contains(msg::kOpcode<msg::MakeRoom>)) return false;
+  Memory& memory = call.core.memory;
+  const Reply reply = call.ask(
+      [&](wire::Builder& builder, uint64_t request) { return msg::CreateMakeRoom(builder, request, device.remote); });
+  if (reply.status == CUDA_SUCCESS) note_spill(memory);
+  // Only a client that may spill is given a cause, since it expects never to run out.
+  if (!reply.note.empty() && std::exchange(memory.spill_refusal, reply.note) != reply.note)
+    log::warn("out of memory: {}", reply.note);
+  return reply.status == CUDA_SUCCESS;
 }
 
 CUresult extend_window(Call& call, uint64_t address, uint64_t size) {
@@ -216,22 +232,12 @@ bool exceeds_total(Call& call, Device& device, uint64_t size) {
   return size > device.total && size - std::min(size, device.heap->cached_bytes()) > available;
 }
 
-void note_spill(Memory& memory) {
-  if (std::exchange(memory.has_spilled, true)) return;
-  log::warn(
-      "device memory is full, so some has spilled to host memory and the program will run slower; raise --memory or "
-      "--slice to avoid this");
-}
-
 CUresult with_room(Call& call, Device& device, const std::function<CUresult()>& attempt) {
   for (bool graphs_trimmed = false;;) {
     const CUresult status = attempt();
-    if (status != CUDA_ERROR_OUT_OF_MEMORY) return status;
-    if (device.heap->cached_bytes() != 0) {
-      GPUMUX_CHECK(trim_device(call, device, 0));
-    } else if (release_idle_pool_memory(call, device)) {
-      continue;
-    } else if (device.graphs_allocated && !std::exchange(graphs_trimmed, true)) {
+    if (status != CUDA_ERROR_OUT_OF_MEMORY || call.connection.failure() != CUDA_SUCCESS) return status;
+    if (release_caches(call, device)) continue;
+    if (device.graphs_allocated && !std::exchange(graphs_trimmed, true)) {
       GPUMUX_CHECK(manage_graph_memory(call, device, msg::GraphMemoryAction::trim).status);
     } else if (!spill_for_it(call, device)) {
       return status;
@@ -239,8 +245,27 @@ CUresult with_room(Call& call, Device& device, const std::function<CUresult()>& 
   }
 }
 
+CUresult with_least_spill(Call& call, Device& device, const std::function<CUresult(bool&)>& attempt,
+                          const std::function<CUresult()>& undo) {
+  bool spilled = false;
+  const auto take = [&] { return with_room(call, device, [&] { return attempt(spilled); }); };
+  GPUMUX_CHECK(take());
+  if (!spilled) return CUDA_SUCCESS;
+  // What idle graphs give up is not known, so pieces are left to move into it.
+  if (device.graphs_allocated) manage_graph_memory(call, device, msg::GraphMemoryAction::trim);
+  if (release_caches(call, device)) {
+    while (release_caches(call, device)) continue;
+    GPUMUX_CHECK(undo());
+    GPUMUX_CHECK(take());
+  }
+  if (spilled) note_spill(call.core.memory);
+  return CUDA_SUCCESS;
+}
+
 CUresult map_chunk(Call& call, Device& device, uint64_t size, Range& chunk) {
-  return with_room(call, device, [&] { return try_to_map(call, device, size, chunk); });
+  return with_least_spill(
+      call, device, [&](bool& spilled) { return try_to_map(call, device, size, chunk, spilled); },
+      [&] { return unmap_chunk(call, chunk); });
 }
 
 CUresult unmap_chunk(Call& call, Range chunk) {
@@ -259,7 +284,9 @@ CUresult trim_device(Call& call, Device& device, uint64_t keep) {
 }
 
 CUresult trim_cache(Call& call, Device& device) {
-  return trim_device(call, device, wire::enabled(wire::Optimisation::cache) ? kCacheSize : 0);
+  // Room that the cache keeps is room that spilled pieces cannot come back to.
+  const uint64_t size = call.core.memory.has_spilled ? device.heap->granule() : kCacheSize;
+  return trim_device(call, device, wire::enabled(wire::Optimisation::cache) ? size : 0);
 }
 
 CUresult allocate_device(Call& call, Context& context, size_t size, CUdeviceptr& address) {

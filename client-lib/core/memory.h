@@ -65,7 +65,8 @@ struct Memory {
   std::multimap<uint64_t, Allocation> of_graphs;  // Those whose lives do not overlap may share addresses.
   uint64_t last_id = 0;
   bool has_spilled = false;
-  Range kept_window;  // In a pool, whose members' windows share the worker's addresses.
+  std::string spill_refusal;  // The last that was logged.
+  Range kept_window;          // In a pool, whose members' windows share the worker's addresses.
   // Host addresses that the worker has yet to clear, oldest first, and their total size. See msg::Unmap.
   std::deque<Range> lingering;
   uint64_t lingering_bytes = 0;
@@ -110,10 +111,12 @@ CUresult free_device(Call& call, CUdeviceptr address);
 CUresult trim_device(Call& call, Device& device, uint64_t keep);
 // The same, down to the cache's usual size.
 CUresult trim_cache(Call& call, Device& device);
-// Warns, the first time.
-void note_spill(Memory& memory);
 // Repeats `attempt` while it runs out of memory and there are caches on the device to give up, or chunks to spill.
 CUresult with_room(Call& call, Device& device, const std::function<CUresult()>& attempt);
+// The same for memory that can spill, as `attempt` says. If it does while caches hold room, it is undone and taken
+// again.
+CUresult with_least_spill(Call& call, Device& device, const std::function<CUresult(bool&)>& attempt,
+                          const std::function<CUresult()>& undo);
 
 CUresult allocate_host(Call& call, Context& context, size_t size, unsigned flags, void*& pointer);
 CUresult register_host(Call& call, Context& context, MutableBytes bytes, unsigned flags);

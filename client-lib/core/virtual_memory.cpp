@@ -36,15 +36,19 @@ bool covers(Range range, const std::vector<Range>& mappings) {
   return mappings.empty() || (range.start <= mappings.front().start && mappings.back().end() <= range.end());
 }
 
-CUresult drop_if_unused(Call& call, const Physical& physical) {
-  if (physical.references != 0 || physical.mappings != 0) return CUDA_SUCCESS;
-  const wire::Handle handle = physical.handle;
-  call.core.virtual_memory->physicals.erase(handle);
+CUresult ask_to_release(Call& call, wire::Handle handle) {
   return call
       .ask([&](wire::Builder& builder, uint64_t request) {
         return msg::CreateReleasePhysical(builder, request, wire::raw(handle));
       })
       .status;
+}
+
+CUresult drop_if_unused(Call& call, const Physical& physical) {
+  if (physical.references != 0 || physical.mappings != 0) return CUDA_SUCCESS;
+  const wire::Handle handle = physical.handle;
+  call.core.virtual_memory->physicals.erase(handle);
+  return ask_to_release(call, handle);
 }
 
 }  // namespace
@@ -53,14 +57,16 @@ CUresult add_physical(Call& call, Device& device, const CUmemAllocationProp& pro
                       const std::function<Reply(uint64_t)>& ask, CUmemGenericAllocationHandle& handle) {
   GPUMUX_CHECK(open_service(call, device));
   auto& table = call.core.virtual_memory->physicals;
-  const PhysicalPtr physical = table.create();
-  table.erase(physical->handle);
+  PhysicalPtr physical;
   Reply reply;
-  GPUMUX_CHECK(with_room(call, device, [&] {
+  const auto attempt = [&](bool& spilled) {
+    physical = table.create();
+    table.erase(physical->handle);
     reply = ask(wire::raw(physical->handle));
+    spilled = reply.value(2) != 0;
     return reply.status;
-  }));
-  if (reply.value(2) != 0) note_spill(call.core.memory);
+  };
+  GPUMUX_CHECK(with_least_spill(call, device, attempt, [&] { return ask_to_release(call, physical->handle); }));
   physical->device = &device;
   physical->size = reply.value(0);
   physical->properties = properties;

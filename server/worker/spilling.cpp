@@ -9,6 +9,12 @@ constexpr std::chrono::milliseconds kLookPeriod{500};
 // A chunk is a preallocation if it has this many times as much on the device as all others are large.
 constexpr uint64_t kDominance = 7;
 
+tl::unexpected<Error> cannot_spill_more() {
+  return refusal(CUDA_ERROR_OUT_OF_MEMORY,
+                 "no more can spill; the limits are --spill, the tenant's `host`, `serve --host-budget` and the host's "
+                 "free memory");
+}
+
 uint64_t size_of(const std::vector<Piece*>& pieces) {
   uint64_t bytes = 0;
   for (const Piece* piece : pieces) bytes += piece->size;
@@ -68,8 +74,12 @@ void Spilling::make_room(uint64_t request) {
   const uint64_t lacking = session_.accountant.take_shortfall(device_.ordinal);
   const uint64_t movable =
       size_of(pieces_in(Place::device)) + size_of(pieces_in(Place::swapped)) + size_of(pieces_in(Place::nowhere));
-  if (lacking == 0 || lacking_ + lacking > movable)
-    return session_.outbox.reply(request, mistake(CUDA_ERROR_OUT_OF_MEMORY));
+  if (lacking == 0) return session_.outbox.reply(request, cannot_spill_more());
+  if (lacking_ + lacking > movable) {
+    return session_.outbox.reply(request, refusal(CUDA_ERROR_OUT_OF_MEMORY,
+                                                  "arrays, graphs' allocations, modules' variables and shared memory "
+                                                  "cannot spill, and must fit the quota; raise --memory or --slice"));
+  }
   lacking_ += lacking;
   requests_.push_back(request);
 }
@@ -122,7 +132,7 @@ Result<> Spilling::rearrange() {
   const Plan moves = plan();
   GPUMUX_LET(freed, move(moves.down, Place::spilled));
   for (const uint64_t request : std::exchange(requests_, {}))
-    session_.outbox.reply(request, freed >= lacking_ ? Result<Answer>{} : mistake(CUDA_ERROR_OUT_OF_MEMORY));
+    session_.outbox.reply(request, freed >= lacking_ ? Result<Answer>{} : cannot_spill_more());
   lacking_ = room_ = 0;
   latest_ = {};
   planned_ = false;

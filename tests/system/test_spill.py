@@ -22,7 +22,7 @@ def test_three_times_the_quota_gives_right_results(mode, transport, server, lodg
     client.take(40, 36)
     assert client.is_right()
     assert (client.has("resident"), client.has("spilled")) == (32 * MiB, 64 * MiB + SMALL)
-    assert client.stderr.count("spill") == 1, client.stderr
+    assert client.stderr.count("has spilled") == 1, client.stderr
     assert client.must("memory")[0] == str(16 * MiB - SMALL)
     assert client.status("take", 16 * MiB) == OUT_OF_MEMORY
     assert client.is_right()
@@ -39,12 +39,28 @@ def test_other_kinds_of_memory_spill_too(kind, lodger):
 
 
 def test_memory_comes_back_while_the_program_works(lodger):
-    """What is freed is larger than the client's cache of empty chunks."""
     client = lodger("--memory", "64MiB", "--spill", "unlimited").take(34, 34, 40)
     client.must("drop", 0)
     eventually(lambda: client.must("work", 100) and client.has("spilled") <= 14 * MiB, "the room is filled")
     client.must("drop", 0)
     eventually(lambda: client.must("work", 100) and client.has("spilled") == 0, "nothing is spilled")
+    assert client.is_right()
+
+
+@pytest.mark.parametrize("kind", ["take", "take-physical"])
+def test_cached_memory_is_given_up_before_anything_spills(kind, lodger):
+    client = lodger("--memory", "64MiB", "--spill", "unlimited").take(30)
+    client.must("drop", 0)
+    client.take(60, kind=kind)
+    assert client.has("spilled") == 0
+    assert "spill" not in client.stderr
+    assert client.is_right()
+
+
+def test_a_small_free_makes_room_too(lodger):
+    client = lodger(*ENDLESS).take(24, 24)
+    client.must("drop", 0)
+    client.comes_to_have("spilled", 0)
     assert client.is_right()
 
 
@@ -62,6 +78,7 @@ def test_chunks_make_way_for_what_cannot_spill(kind, lodger):
     client.take(300, kind=kind)
     assert client.has("spilled") >= 128 * MiB
     assert client.status(kind, 600 * MiB) == OUT_OF_MEMORY
+    client.says("cannot spill")
     assert client.is_right()
 
 
@@ -88,6 +105,7 @@ def test_only_the_client_that_would_exceed_the_host_budget_is_refused(own_server
     first, second = (lodger(*ENDLESS, on=server) for _ in range(2))
     first.take(78)
     assert second.status("take", 60 * MiB) == OUT_OF_MEMORY
+    second.says("no more can spill.*--host-budget")
     second.take(46)
     assert server.report()["host"]["used"] == 64 * MiB
     assert first.is_right() and second.is_right()

@@ -63,6 +63,17 @@ struct Startup {
 
 enum class Placement : uint8_t { spread, pack };
 
+// Where each key of a tenant or of [default] was read, for the checks that need more than the file.
+struct Origins {
+  std::string path;
+  std::map<std::pair<std::string, std::string>, size_t> lines;
+
+  // "FILE:LINE: [TABLE] KEY", with as much as is known.
+  [[nodiscard]] std::string describe(const std::string& table, const std::string& key) const;
+  // The same settings mean the same wherever they stand.
+  bool operator==(const Origins& /*other*/) const { return true; }
+};
+
 struct Config {
   Startup startup;
 
@@ -80,6 +91,7 @@ struct Config {
   Rules defaults;  // Of each user or listener that no tenant names.
   std::map<std::string, Tenant> tenants;
   std::map<std::string, std::vector<std::string>> pools;  // Those that several tenants share, and their names.
+  Origins origins;
 
   bool operator==(const Config&) const = default;
 };

@@ -72,6 +72,10 @@ Parsed<> claim(Owners& owners, const Node& tenant, std::string_view key, const s
   return {};
 }
 
+void note_lines(const Node& table, const std::string& name, Config& config) {
+  for (const Node& node : table.children) config.origins.lines[{name, node.key}] = node.line;
+}
+
 Parsed<> read_tenants(const Node& root, Config& config) {
   const auto tables = named_tables(root, kTenants);
   if (!tables) return tl::unexpected(tables.error());
@@ -80,6 +84,7 @@ Parsed<> read_tenants(const Node& root, Config& config) {
     if (table.key == kDefault) return fault(table.line, "no tenant can be called 'default': write [default] instead");
     Tenant& tenant = config.tenants[table.key] = {.rules = config.defaults};
     if (auto read = read_table(table, text("tenants.{}", table.key), tenant_keys(false), tenant); !read) return read;
+    note_lines(table, text("tenants.{}", table.key), config);
     std::vector<std::string> users;
     std::vector<std::string> listeners;
     for (const uint32_t user : tenant.users) users.push_back(text("{}", user));
@@ -149,6 +154,7 @@ Parsed<Config> parse_config(std::string_view content) {
   }
   if (const Node* table = root->find(kDefault); read && table != nullptr) {
     read = read_table(*table, table->key, tenant_keys(true), defaults);
+    note_lines(*table, table->key, config);
   }
   config.defaults = defaults.rules;
   if (read) read = read_tenants(*root, config);

@@ -37,6 +37,11 @@ std::string differences(const Startup& a, const Startup& b) {
 
 }  // namespace
 
+std::string Origins::describe(const std::string& table, const std::string& key) const {
+  const auto line = lines.find({table, key});
+  return text("{}[{}] {}", path.empty() || line == lines.end() ? "" : text("{}:{}: ", path, line->second), table, key);
+}
+
 Result<ConfigSource> ConfigSource::open(std::string path, Override override) {
   ConfigSource source;
   source.path_ = std::move(path);
@@ -58,6 +63,7 @@ bool ConfigSource::reload(const Check& check, bool at_once) {
   judged_ = seen_;
   auto candidate = parse(judged_).and_then([&](Config parsed) {
     return judge(judged_.content, std::move(parsed), check).map_error([&](const Error& error) {
+      if (error.message.starts_with(printable(path_) + ':')) return error;
       return Error{text("{}: {}", printable(path_), error.message)};
     });
   });
@@ -106,6 +112,7 @@ Result<Config> ConfigSource::parse(const Reading& reading) const {
   }
   auto parsed = config::parse_config(reading.content);
   if (!parsed) return fail("{}:{}: {}", printable(path_), parsed.error().line, parsed.error().cause);
+  parsed->origins.path = printable(path_);
   return std::move(*parsed);
 }
 

@@ -51,8 +51,7 @@ Result<std::unique_ptr<Desk>> Desk::open(Offer offer, ConfigSource source, Worke
   if (!turnstile) return tl::unexpected(turnstile.error());
   std::unique_ptr<Desk> desk(
       new Desk(std::move(offer), std::move(source), std::move(command), std::move(*turnstile), poller));
-  if (const auto applied = desk->apply_config(); !applied)
-    return fail("{}: {}", desk->source_.path(), applied.error().message);
+  if (const auto applied = desk->apply_config(); !applied) return tl::unexpected(applied.error());
   return desk;
 }
 
@@ -250,8 +249,8 @@ Result<Policy> Desk::policy_of(const Config& config) const {
     for (const wire::Address& address : tenant.listeners) {
       const bool fixed = address.scheme != wire::Address::Scheme::tcp || address.port != 0;
       if (fixed && std::find(listened.begin(), listened.end(), address) != listened.end()) continue;
-      return fail("[tenants.{}] listeners: {} must be spelled as in `listen` or --listen, and not have port 0", name,
-                  wire::to_string(address));
+      return fail("{}: {} must be spelled as in `listen` or --listen, and not have port 0",
+                  config.origins.describe("tenants." + name, "listeners"), wire::to_string(address));
     }
   }
   return Policy::create(config, offer_.devices, ::sysconf(_SC_PHYS_PAGES) * page_size(), ::geteuid());

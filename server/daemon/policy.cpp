@@ -22,7 +22,7 @@ Result<Policy> Policy::create(Config config, std::span<const Device> devices, ui
   const auto look_up = [&](const std::string& table, const Rules& rules) -> Result<> {
     for (const std::string& name : rules.devices) {
       const auto index = find_device(devices, name);
-      if (!index) return fail("[{}] devices: {}", table, index.error().message);
+      if (!index) return fail("{}: {}", config.origins.describe(table, "devices"), index.error().message);
       policy.indexes_[name] = *index;
     }
     return {};

@@ -1,6 +1,7 @@
 """Tenants' rules, who may see and change them, and the file that holds them."""
 
 import os
+import re
 import signal
 
 import pytest
@@ -10,6 +11,7 @@ from rig import (
     OUT_OF_MEMORY,
     UNAVAILABLE,
     MiB,
+    Server,
     eventually,
     inherited,
     only_simulated,
@@ -168,3 +170,15 @@ def test_server_does_not_start_with_a_bad_file(tmp_path):
     assert result.returncode != 0
     assert f"{file}:3: " in result.stderr
     assert "4 gigs" in result.stderr
+
+
+@pytest.mark.parametrize("line", ["devices = [3]", 'listeners = ["unix:/absent"]'])
+def test_what_only_the_server_can_check_has_its_line_too(line, own_server):
+    wrong = f"[tenants.a]\nshare = 5\n{line}\n"
+    with Server(config=wrong) as refused:
+        assert refused.finish() != 0
+        assert f" {refused.config}:3: [tenants.a] {line.split()[0]}" in refused.stderr
+        assert refused.stderr.count(str(refused.config)) == 1
+    server = own_server(config="version = 1\n")
+    server.write_config(wrong)
+    server.says(re.escape(f"in force: {server.config}:3: [tenants.a]"))

@@ -138,6 +138,16 @@ def test_a_client_learns_why_it_was_ended_while_it_was_away(remote):
     assert "SIGKILL" in client.stderr
 
 
+def test_a_key_that_is_revoked_during_a_cut_is_no_time_out(remote):
+    server, link, client = remote(keyed=True)
+    link.down = True
+    link.cut()
+    server.must("tenant", "remove", "laptop")
+    link.down = False
+    assert client.status("stir") > 0
+    assert "key" in client.stderr and "did not come back" not in client.stderr
+
+
 def test_with_no_time_to_reconnect_a_cut_is_the_end(remote):
     server, link, client = remote("0")
     link.cut()

@@ -148,7 +148,9 @@ class NetLink final : public Link, wire::BridgeLoop {
           msg::CreateReconnect(builder, lease_.token.high, lease_.token.low, ++attempts_, frames, bulk);
       auto connection = dial(destination_, wire::finish(builder, request));
       if (connection) return go_on_with(std::move(*connection));
-      if (last || connection.error().status == kNotPermitted) {
+      if (connection.error().status == kNotPermitted) {
+        lose(text("the connection was cut, and the server refused it again: {}", connection.error().message));
+      } else if (last) {
         lose(
             text("the connection was cut, and did not come back within {} s: {}", seconds, connection.error().message));
       } else if (pause == kLongestPause && !std::exchange(warned, true)) {

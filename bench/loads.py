@@ -157,3 +157,13 @@ def run_together(clients: Sequence[Client], seconds: float, lead: float = LEAD) 
     for client in clients:
         client.ask(str(whole), whole)
     return Window.common_to([client.reply() for client in clients], seconds, lead)
+
+
+def alternate(first: Client, second: Client, count: int, seconds: float) -> list[tuple[float, float]]:
+    """Pairs of rates from short runs, in which the two take turns at going first."""
+    pairs = []
+    for index in range(count):
+        order = (first, second) if index % 2 else (second, first)
+        rates = {client: run_together([client], seconds, lead=0.02).rates()[0] for client in order}
+        pairs.append((rates[first], rates[second]))
+    return pairs

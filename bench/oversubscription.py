@@ -2,7 +2,6 @@
 """Measures spill and swap, and judges each figure against its target. The pressure comes from --budget alone."""
 
 import dataclasses
-import math
 import statistics
 import sys
 import time
@@ -11,11 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import suite
-from loads import Client, Reply, run_together, started
+from loads import Client, Reply, started
 from processes import BenchError
-from report import number
 from run import program
-from sharing_figures import MIB, Figure, paired_cost, skipped
+from sharing_figures import MIB, Figure, skipped
 from sharing_rig import Kernels, Program, Rig
 
 Figures = Iterator[Figure]
@@ -24,7 +22,6 @@ SWAP = "--oversubscribe swap"
 GRANULE = 2 * MIB
 GB = 1e9
 REPEATS = 5
-CALM_PAIRS = 4  # For each of --seconds.
 
 
 def device_of(rig: Rig) -> Any:
@@ -131,17 +128,8 @@ def calm(rig: Rig) -> Figures:
     for options in (SWAP, ""):
         rig.serve_too(options)
         commands.append([rig.through(load) for load in loads])
-
-    def rate(client: Client) -> float:
-        return run_together([client], rig.seconds / 200, lead=0.02).rates()[0]
-
     for load, both in zip(loads, zip(*commands, strict=True), strict=True):
-        pairs = []
-        with started(*both) as (on, off):
-            for index in range(math.ceil(CALM_PAIRS * rig.seconds)):
-                rates = {client: rate(client) for client in ((on, off) if index % 2 else (off, on))}
-                pairs.append((rates[on], rates[off]))
-        yield paired_cost(f"{load.name}: slower by", pairs, 1, lambda each: f"{number(each)} a second")
+        yield rig.cost(f"{load.name}: slower by", *both)
 
 
 def spilled_of(rig: Rig) -> int:

@@ -10,13 +10,16 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from loads import LEAD, Client, Command, Window, run_together, started
+from loads import LEAD, Client, Command, Window, alternate, run_together, started
 from processes import BenchError, Server, serve
+from report import number
 from run import program
-from sharing_figures import NEEDS_GPU
+from sharing_figures import NEEDS_GPU, Figure, paired_cost
 
 # The scheduler takes half a second to learn whether clients gain by taking turns.
 SETTLING = 0.7
+# Where threads happen to run changes a rate by several percent, so a small difference takes many runs.
+PAIRS, PAIR_SECONDS = 40, 0.05
 
 
 @dataclass(frozen=True)
@@ -127,6 +130,13 @@ class Rig:
     def rates(self, *commands: Command, length: float = 1) -> list[float]:
         with started(*commands) as clients:
             return self.run(clients, length).rates()
+
+    def cost(self, label: str, on: Command, off: Command) -> Figure:
+        """What a feature costs that should cost nothing. That is allowed 1%."""
+        with started(on, off) as clients:
+            self.await_spare()
+            pairs = alternate(clients[0], clients[1], PAIRS if self.seconds >= 1 else 2, PAIR_SECONDS)
+        return paired_cost(label, pairs, 1, lambda rate: f"{number(rate)} a second")
 
     def native_rates(self, *loads: Load, length: float = 1) -> list[float] | None:
         return None if self.simulated else self.rates(*map(self.native, loads), length=length)

@@ -96,16 +96,12 @@ def cpu_bound(rig: Rig) -> Figures:
 
 def lone(rig: Rig) -> Figures:
     """A lone client with a share of 30"""
-    # A wait costs more than natively whatever the options; run.py judges that.
-    for load, least in ((TINY, 0.97), (TINY_WAITING, None)):
-        rounds = [
-            [rig.rates(rig.through(load, terms), length=0.3)[0] for terms in ("", "--share 30")] for _ in range(3)
-        ]
-        plain, shared = map(statistics.median, zip(*rounds, strict=True))
-        # "No cost" is allowed 1% of noise.
-        yield Figure(f"{load.name}, against no option", shared / plain, "x", least=0.99)
-        native, label = rig.native_rates(load), "  against native"
-        yield Figure(label, shared / native[0], "x", least) if native else skipped(label)
+    loads = TINY, TINY_WAITING
+    # Each has a server to itself, or it would not be alone.
+    plain = [rig.through(load) for load in loads]
+    rig.serve_too()
+    for load, off in zip(loads, plain, strict=True):
+        yield rig.cost(f"{load.name}: slower by", rig.through(load, "--share 30"), off)
 
 
 def partitions(rig: Rig) -> Figures:

@@ -246,7 +246,8 @@ def test_nothing_is_lost_among_many_clients_and_kills(backend, crowded, lodger):
     for options in kinds if backend == "swap" else kinds[:2] * 2:
         doomed = start(options)
         # There is pressure only while five workers have their contexts.
-        bystanders = [start(QUOTA)] if "--pool" in options else []
+        workers = {row["worker_pid"] for row in server.report()["clients"]}
+        bystanders = [start(QUOTA) for _ in range(5 - len(workers))]
         moved = server.device()["swapped_out"]
         doomed.tell("churn", 1 << 20)
         for client in survivors:

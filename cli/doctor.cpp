@@ -43,25 +43,25 @@ Result<std::string> list_cards(const server::Inventory& inventory) {
   return lines;
 }
 
-void list_server_libraries() {
+void list_server_libraries(int driver_version) {
   for (const auto functions : wire::library::all_functions()) {
     const wire::library::Library& library = *functions.front()->library;
     const auto path = wire::find_library(library.soname);
-    if (library.older && !path) continue;
+    if (!path && !library.suits(driver_version)) continue;
     Checklist::mention(library.soname, path ? Result<std::string>(*path) : fail("not found; only a server needs it"),
-                       wire::advice_for_missing(library.package) + ".");
+                       wire::advice_for_missing(library, driver_version) + ".");
   }
 }
 
 // Returns this host's cards.
-std::vector<server::Device> check_serving(const Installation& installation) {
+server::Inventory check_serving(const Installation& installation) {
   const server::WorkerCommand command = server::worker_command(installation.libexec, {});
   const auto inventory = server::take_inventory(command);
   if (Checklist::mention("worker", inventory.map([&](const auto&) { return command.arguments.front(); }),
                          text("Only `gpumux serve` needs it. {}", kReinstall))) {
     Checklist::mention("GPUs on this host", list_cards(*inventory),
                        "A client needs none. To serve from here without one, use `gpumux serve --device sim`.");
-    return inventory->devices;
+    return *inventory;
   }
   Checklist::skip("GPUs on this host", "it needs the worker");
   return {};
@@ -94,7 +94,8 @@ std::vector<NamedAbilities> abilities_of(const std::vector<Report::Device>& serv
   for (size_t i = 0; i < cards.size(); ++i) {
     const server::Device& card = cards[i];
     if (std::ranges::find(served, card.uuid, &Report::Device::uuid) != served.end()) continue;
-    all.push_back({text("this host's GPU {}", i), {card.integrated, card.maps_host, card.pages, card.has_hmm}});
+    all.push_back(
+        {text("this host's GPU {}", i), {card.integrated, card.maps_host, card.pages, card.has_hmm, card.maps_memory}});
   }
   return all;
 }
@@ -130,8 +131,8 @@ int doctor(const ServerOptions& options) {
   } else {
     Checklist::mention("network plug-in", plugin, text("Only a tcp:// server needs it. {}", kReinstall));
   }
-  const std::vector<server::Device> cards = check_serving(*installation);
-  list_server_libraries();
+  const server::Inventory own = check_serving(*installation);
+  list_server_libraries(own.driver_version);
   const bool reachable = list.require("server", isolated([&] { return describe_server(*server); }), "");
   if (reachable) {
     Checklist::mention("versions", isolated([&] { return compare_versions(*server); }), "");
@@ -146,7 +147,7 @@ int doctor(const ServerOptions& options) {
   }
   // This may load the network plug-in, so it comes after the checks that fork.
   const Report report = reachable ? fetch_report(*server).value_or(Report{}) : Report{};
-  list_mechanisms(abilities_of(report.devices, cards));
+  list_mechanisms(abilities_of(report.devices, own.devices));
   std::puts(list.failed() ? "\nA client would not work here." : "\nA client works here.");
   return list.failed() ? kFailure : 0;
 }

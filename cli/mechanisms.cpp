@@ -16,10 +16,12 @@ Result<std::string> spill(const Abilities& device) {
 
 Result<std::string> swap(const Abilities& device) {
   if (device.integrated) return fail("it shares the host's memory, so swap gains nothing");
+  if (!device.maps_memory) return fail("its driver has no virtual memory calls");
   return "";
 }
 
 Result<std::string> managed(const Abilities& device) {
+  if (device.integrated) return fail("it shares the host's memory, so paging gains nothing");
   if (!device.pages) return fail("its driver does not page managed memory");
   return device.has_hmm ? "in system memory, since it has HMM" : "in unified memory";
 }

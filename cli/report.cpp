@@ -73,7 +73,7 @@ Report::Device read_device(const Json& json) {
           .draining = get<bool>(json, "draining"),
           .whereabouts = read_whereabouts(json),
           .abilities = {get<bool>(json, "integrated"), get<bool>(json, "maps_host"), get<bool>(json, "pages"),
-                        get<bool>(json, "has_hmm")}};
+                        get<bool>(json, "has_hmm"), get<bool>(json, "maps_memory")}};
 }
 
 Report::Client read_client(const Json& json) {

@@ -117,8 +117,10 @@ Result<std::string> measure_bandwidth(const std::string& path) {
 
 Result<std::string> compare_libraries(const Installation& installation) {
   LibraryLog log;
-  if (const auto driver = Driver::start(installation.library(kDriverLibrary)); !driver)
-    return fail("{}", log.take_or(driver.error().message));
+  auto driver = Driver::start(installation.library(kDriverLibrary));
+  if (!driver) return fail("{}", log.take_or(driver.error().message));
+  int driver_version = 0;
+  GPUMUX_DRIVE(*driver, cuDriverGetVersion, &driver_version);
   std::string lines;
   bool all = true;
   for (const auto functions : wire::library::all_functions()) {
@@ -126,7 +128,7 @@ Result<std::string> compare_libraries(const Installation& installation) {
     const std::string path = installation.library(library.soname);
     if (::access(path.c_str(), F_OK) != 0) continue;
     const auto version = served_version(library, path, log);
-    if (library.older && !version) continue;
+    if (!version && !library.suits(driver_version)) continue;
     lines += text("{}{}: {}", lines.empty() ? "" : "\n", library.soname,
                   version ? "yes, " + *version : "no; " + version.error().message);
     all = all && version;

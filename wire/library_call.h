@@ -125,14 +125,22 @@ struct Lifecycle {
   std::span<const Setting> settings;  // If there are any, the first is the stream.
 };
 
+inline constexpr int kCurrentToolkit = 13;
+
 struct Library {
   const char* soname;
   const char* package;                      // NVIDIA's wheel.
   std::span<const char* const> companions;  // That it opens by name.
   int unavailable, invalid, unsupported, failed;
-  int partial;  // A status that comes with outputs, as success does.
-  bool waits;   // Its calls often wait for the GPU.
-  bool older;   // Only a toolkit before the current one has it.
+  int partial;         // A status that comes with outputs, as success does.
+  bool waits;          // Its calls often wait for the GPU.
+  int oldest, newest;  // The major versions of the toolkits that have this soname.
+
+  // Whether programs for such a driver would usually link it. A version of 0 stands for the current toolkit's.
+  [[nodiscard]] bool suits(int driver_version) const {
+    const int major = driver_version == 0 ? kCurrentToolkit : std::min(driver_version / 1000, kCurrentToolkit);
+    return oldest <= major && major <= newest;
+  }
 };
 
 struct Function {

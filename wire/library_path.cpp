@@ -65,7 +65,10 @@ std::optional<std::string> find_library(std::string_view soname) {
   return std::nullopt;
 }
 
-std::string advice_for_missing(std::string_view package) {
+std::string advice_for_missing(const library::Library& library, int driver_version) {
+  std::string package = library.package;
+  if (const int major = driver_version / 1000; major != 0 && major < library.newest)
+    package = text("{}-cu{}", package.substr(0, package.find("-cu1")), major);
   return text(
       "Install it on the GPU's host, for example with `pip install {}`, or name its folder in the server's "
       "GPUMUX_LIBRARY_PATH",

@@ -16,8 +16,8 @@ constexpr unsigned kKernelThreads = 32;
 
 // A fixed amount of arithmetic, after which thread 0 adds one to the counter. The store never happens, but the compiler
 // cannot know that, and so keeps the loop.
-constexpr const char* kKernel = R"(.version 7.8
-.target sm_75
+constexpr const char* kKernel = R"(.version 7.0
+.target sm_52
 .address_size 64
 .visible .entry work(.param .u64 counter) {
   .reg .u64 %counter;

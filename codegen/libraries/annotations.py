@@ -72,6 +72,7 @@ class Annotations:
     toolkit: str  # The older one whose release of the library this describes, or empty.
     place: Place
     soname: str
+    oldest_toolkit: int  # That has this soname too.
     major: str  # The soname's version, or the macro that gives it.
     versioned: bool  # Its symbols have the soname as their version.
     defines: list[str]
@@ -151,6 +152,9 @@ def read_annotations(path: Path, toolkit: str = "") -> Annotations:
     annotations = Annotations(
         name=path.stem,
         toolkit=toolkit,
+        oldest_toolkit=max(
+            (int(each) + 1 for each in older_toolkits(path) if not toolkit or int(each) < int(toolkit)), default=0
+        ),
         place=table.place,
         soname=f"lib{path.stem}.so.",
         major=table.take("major", str),

@@ -96,12 +96,13 @@ Json device_json(size_t index, const Snapshot::Device& device) {
   return text(R"({{"index":{},"name":{},"uuid":{},"compute_capability":"{}.{}","memory":{},"budget":{},"used":{},)"
               R"("promised":{},"free":{},"overhead":{},"outside":{},"driver_used":{},"clients":{},"spares":{},)"
               R"("gpu_seconds":{},"taking_turns":{},"draining":{},{},)"
-              R"("integrated":{},"maps_host":{},"pages":{},"has_hmm":{},"worker_overhead":{},"member_overhead":{}}})",
+              R"("integrated":{},"maps_host":{},"pages":{},"has_hmm":{},"maps_memory":{},)"
+              R"("worker_overhead":{},"member_overhead":{}}})",
               index, plain_quoted(device.name), plain_quoted(device.uuid), device.major, device.minor, device.memory,
               device.budget, device.used, device.promised, device.free, device.overhead, device.outside,
               or_null(device.driver_used), device.clients, device.spares, seconds(device.gpu_seconds),
               device.taking_turns, device.draining, whereabouts_members(device.whereabouts), can.integrated,
-              can.maps_host, can.pages, can.has_hmm, device.worker_overhead, device.member_overhead);
+              can.maps_host, can.pages, can.has_hmm, can.maps_memory, device.worker_overhead, device.member_overhead);
 }
 
 // The members that a client has for each of its devices, and for their sum.

@@ -19,7 +19,7 @@ struct Snapshot {
   };
   // As in server::Device.
   struct Abilities {
-    bool integrated = false, maps_host = false, pages = false, has_hmm = false;
+    bool integrated = false, maps_host = false, pages = false, has_hmm = false, maps_memory = true;
   };
   struct Device {
     std::string name, uuid;

@@ -15,8 +15,10 @@ namespace {
 Result<void*> load(const lib::Library& library) {
   const auto path = wire::find_library(library.soname);
   if (!path) {
+    int version = 0;
+    cu().cuDriverGetVersion(&version);
     return refusal(CUDA_ERROR_SHARED_OBJECT_INIT_FAILED,
-                   text("the server has no {}. {}", library.soname, wire::advice_for_missing(library.package)));
+                   text("the server has no {}. {}", library.soname, wire::advice_for_missing(library, version)));
   }
   // The loader would not look for these where we do.
   for (const char* companion : library.companions) {

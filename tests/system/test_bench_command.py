@@ -8,7 +8,21 @@ from xml.etree import ElementTree
 
 import pytest
 from network import keyed_address, keygen
-from rig import BUILD, GPUMUX, LIBRARIES, ON_GPU, GiB, MiB, Process, cli, eventually, inherited, process_fields, run
+from rig import (
+    BUILD,
+    GPUMUX,
+    LIBRARIES,
+    ON_GPU,
+    GiB,
+    MiB,
+    Process,
+    cli,
+    eventually,
+    inherited,
+    only_simulated,
+    process_fields,
+    run,
+)
 
 SHORT = ["--duration", "20ms"]
 SMALL = ["--sizes", "4KiB,1MiB", "--clients", "1,3", *SHORT]
@@ -41,6 +55,12 @@ def native_run(tmp_path_factory):
     result = run([str(GPUMUX), "bench", "--native", *SMALL, "--save", str(folder / "run.json")], inherited(**variables))
     assert result.returncode == 0, result.stderr
     return folder / "run.json"
+
+
+@only_simulated
+def test_it_runs_on_the_oldest_board(server_with):
+    found = figures(bench(server_with(GPUMUX_SIM_PROFILE="xavier").addresses["unix"], *SMALL, "--json"))
+    assert outcomes(found["clients"], "mode", "clients")[0] == ("isolated", 1, "measured")
 
 
 def test_every_row_is_measured(server, address):

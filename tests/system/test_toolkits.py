@@ -1,5 +1,6 @@
 """Programs and frameworks built for CUDA 11 and 12."""
 
+import re
 import tomllib
 from pathlib import Path
 
@@ -82,3 +83,13 @@ def test_what_pytorch_imports_is_forwarded(soname):
     if pages:
         section = pages.partition(f"## {soname}\n")[2].partition("\n#")[0]
         assert section and not [name for name in wanted if f"`{name}` | unsupported" in section]
+
+
+@only_simulated
+def test_doctor_names_the_libraries_that_suit_an_older_driver(server_with, tmp_path):
+    program(11)
+    server = server_with(GPUMUX_SIM_PROFILE="xavier", GPUMUX_LIBRARY_PATH=str(tmp_path))
+    found = server.must("doctor").partition("server libraries")[2]
+    assert "libcublas.so.11: no" in found and "libcublas.so.13" not in found
+    packages = re.findall(r"pip install ([\w-]+)", found)
+    assert "nvidia-curand-cu11" in packages and all(each.endswith("-cu11") for each in packages)

@@ -24,7 +24,8 @@ int send_inventory(const char* only) {
   for (std::string size; std::getline(list, size, ',');) {
     const std::string uuid = text("GPU-fa4e000{}", index++);
     if (only != nullptr && uuid != only) continue;
-    cards.push_back(msg::CreateCardDirect(builder, "Fake card", uuid.c_str(), std::stoull(size), 9, 0));
+    cards.push_back(msg::CreateCardDirect(builder, "Fake card", uuid.c_str(), std::stoull(size), 9, 0, nullptr, 0, 0,
+                                          false, false, false, false, /*maps_memory=*/true));
   }
   const auto inventory = msg::CreateInventoryDirect(builder, 13000, &cards, cards.empty() ? "no driver here" : nullptr);
   return wire::send_packet(wire::kWorkerDaemonFd, wire::finish(builder, inventory)) ? 0 : 1;

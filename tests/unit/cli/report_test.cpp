@@ -233,7 +233,7 @@ TEST_F(Reports, DoctorSaysWhatEachDeviceSupports) {
   EXPECT_TRUE(has(squeezed(gpumux("doctor").out), "skip spill it needs a server"));
   state_.devices.resize(3, state_.devices[0]);
   state_.devices[1].abilities = {.integrated = true, .pages = true};
-  state_.devices[2].abilities = {.maps_host = true, .pages = true, .has_hmm = true};
+  state_.devices[2].abilities = {.maps_host = true, .pages = true, .has_hmm = true, .maps_memory = false};
   listen();
   EXPECT_TRUE(
       has(squeezed(gpumux("doctor").out),
@@ -242,9 +242,9 @@ TEST_F(Reports, DoctorSaysWhatEachDeviceSupports) {
           " the server's device 2: yes\n"
           "note swap the server's device 0: yes\n"
           " the server's device 1: no; it shares the host's memory, so swap gains nothing\n"
-          " the server's device 2: yes\n"
+          " the server's device 2: no; its driver has no virtual memory calls\n"
           "note managed the server's device 0: no; its driver does not page managed memory\n"
-          " the server's device 1: yes; in unified memory\n"
+          " the server's device 1: no; it shares the host's memory, so paging gains nothing\n"
           " the server's device 2: yes; in system memory, since it has HMM\n"));
   EXPECT_TRUE(has(shell("GPUMUX_SIM_DEVICES=1024 gpumux doctor --server unix:absent").out,
                   "ok    swap               this host's GPU 0: yes\n"));

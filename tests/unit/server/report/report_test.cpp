@@ -99,7 +99,7 @@ TEST(StatusJson, HasEveryFigure) {
       "used":12,"promised":13,"free":14,"overhead":15,"outside":16,"driver_used":17,"clients":18,"spares":19,
       "gpu_seconds":0.25,"taking_turns":true,"draining":false,"resident":51,"spilled":52,"swapped":53,"immovable":54,
       "swapped_in":55,"swapped_out":56,"swap_in_seconds":0.5,"swap_out_seconds":0.25,"swap_in_rate":110,
-      "swap_out_rate":224,"integrated":true,"maps_host":false,"pages":true,"has_hmm":false,
+      "swap_out_rate":224,"integrated":true,"maps_host":false,"pages":true,"has_hmm":false,"maps_memory":true,
       "worker_overhead":57,"member_overhead":58}],
     "clients":[{"id":21,"program":"train","tenant":"a","pid":22,"worker_pid":23,"transport":"tcp","device":1,"lease":24,
       "share":25,"limit":50,"priority":"high","pool":"p","sms":75,"pinned":26,"host":27,

@@ -32,7 +32,7 @@ class Scheduler {
     wire::Demand demand = wire::Demand::idle;
     uint64_t busy_ns = 0;
     uint64_t operations = 0;
-    bool away = false;  // It has work, but its memory is swapped out.
+    bool away = false;  // It cannot work until its memory is swapped in.
   };
   // Of the cap that has least time left.
   struct Savings {

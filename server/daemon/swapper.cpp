@@ -88,11 +88,11 @@ void Swapper::follow_cap(Seat& seat, Time now) {
   const std::optional<Scheduler::Savings>& savings = seat.report.savings;
   // Others of its tenant may be spending the same cap, so it does not wait for ever.
   if (!savings || savings->left >= std::min(turn_for(seat.cost), Scheduler::kLongestSaving * savings->fraction) ||
-      now - seat.served_at > Scheduler::kLongestSaving) {
+      now - seat.served_at > Scheduler::kLongestSaving || (!seat.active && seat.is_whole())) {
     seat.throttled = false;
-  } else if (savings->spent && seat.running && !seat.loading_since) {
+  } else if (savings->spent && !seat.loading_since) {
     seat.throttled = true;
-    seat.sheltered = seat.relieved = false;
+    seat.relieved = false;
   }
 }
 
@@ -109,9 +109,9 @@ void Swapper::follow(Time now) {
     // The card may be too small for it now. It must not keep the device from those that fit.
     const bool stalled = now - seat.loaded_at >= kLeavingPatience;
     if (stalled) seat.sheltered = seat.relieved = false;
-    if (!seat.competes()) continue;
     if (contested_ && !evicting && seat.running && (!seat.loading_since || stalled))
       seat.pass += elapsed.count() / seat.terms.share;
+    if (!seat.competes()) continue;
     double& floor = floors.try_emplace(seat.terms.priority, seat.pass).first->second;
     floor = std::min(floor, seat.pass);
   }
@@ -141,8 +141,10 @@ std::vector<Swapper::Seat*> Swapper::in_order_of_claim() {
   seats.reserve(seats_.size());
   for (auto& [id, seat] : seats_) seats.push_back(&seat);
   const auto rank = [](const Seat* seat) {
-    return std::tuple(seat->active, seat->competes(), seat->relieved, seat->terms.priority, seat->sheltered,
-                      -seat->pass, seat->running);
+    // Those that are throttled take turns as equals.
+    const wire::Priority priority = seat->throttled ? wire::Priority::low : seat->terms.priority;
+    return std::tuple(seat->active, seat->competes(), seat->relieved, priority, seat->sheltered, -seat->pass,
+                      seat->running, -seat->served_at.time_since_epoch());
   };
   std::stable_sort(seats.begin(), seats.end(), [&](const Seat* a, const Seat* b) {
     return a->active || b->active ? rank(a) > rank(b) : a->report.active_at > b->report.active_at;

@@ -47,6 +47,11 @@ class Swapper {
   std::optional<Time> step(Time now);
 
   [[nodiscard]] uint64_t allowance(uint64_t id) const { return seats_.at(id).allowance; }
+  // Whether it has given way because its cap is spent, so that the cap should save up, even while it is idle.
+  [[nodiscard]] bool awaits_savings(uint64_t id) const {
+    const auto seat = seats_.find(id);
+    return seat != seats_.end() && seat->second.throttled && !seat->second.is_whole();
+  }
   // Whether all that is on the device, or may be put there, is within the room.
   [[nodiscard]] bool fits() const { return occupied() <= room_; }
 

@@ -44,8 +44,9 @@ std::optional<Scheduler::Time> Turnstile::step() {
   for (const auto& [id, client] : clients_) {
     for (size_t ordinal = 0; ordinal < client.devices.size(); ++ordinal) {
       const wire::Seat& seat = client.seat(ordinal);
+      const bool away = seat.tenure.wanting.load() || bins_[client.devices[ordinal]].swapper.awaits_savings(id);
       schedulers_[client.devices[ordinal]].report(
-          id, {seat.demand.load(), seat.busy_ns.load(), seat.operations.load(), seat.tenure.wanting.load()});
+          id, {seat.demand.load(), seat.busy_ns.load(), seat.operations.load(), away});
     }
   }
   std::optional<Scheduler::Time> deadline = step_swappers();

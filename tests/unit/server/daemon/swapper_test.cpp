@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <random>
 
 #include "wire/bytes.h"
@@ -25,7 +26,7 @@ struct Job {
   int ran = 0;  // Ticks.
   uint64_t moved_out = 0;
   uint64_t refused = 0;
-  std::optional<Scheduler::Savings> savings;
+  bool capped = false;  // By the card's one cap.
 };
 
 class Card {
@@ -40,10 +41,11 @@ class Card {
     for (const Swapper::Time end = now_ + length; now_ < end; now_ += kSwapTick) {
       for (const auto& [id, job] : jobs) {
         swapper.seat(id, job.terms);
-        swapper.report(
-            id, {job.resident, job.busy && job.resident < job.terms.size, job.active_at, job.refused, job.savings});
+        swapper.report(id, {job.resident, job.busy && job.resident < job.terms.size, job.active_at, job.refused,
+                            job.capped ? std::optional(cap) : std::nullopt});
       }
       swapper.step(now_);
+      save();
       uint64_t all = 0;
       for (auto& [id, job] : jobs) {
         act(job, swapper.allowance(id));
@@ -57,16 +59,23 @@ class Card {
 
   Swapper swapper;
   std::map<uint64_t, Job> jobs;
+  Scheduler::Savings cap{.fraction = 0.1};
   uint64_t most = 0;
   uint64_t really_has = UINT64_MAX;
 
  private:
-  void act(Job& job, uint64_t allowance) const {
+  // As the scheduler does.
+  void save() {
+    const bool away = std::ranges::any_of(jobs, [&](const auto& each) {
+      const Job& job = each.second;
+      return job.capped && ((job.busy && job.resident < job.terms.size) || swapper.awaits_savings(each.first));
+    });
+    if (away || cap.left < 10ms) cap.left += kSwapTick * cap.fraction;
+    cap.spent = cap.left < kSwapTick;
+  }
+
+  void act(Job& job, uint64_t allowance) {
     if (job.busy) job.active_at = now_;
-    if (job.savings) {
-      job.savings->left += kSwapTick * job.savings->fraction;
-      job.savings->spent = job.savings->left < kSwapTick;
-    }
     if (job.resident > allowance) {
       const uint64_t bytes = job.stuck ? 0 : std::min(kPerTick, job.resident - allowance);
       job.resident -= bytes;
@@ -76,9 +85,9 @@ class Card {
       uint64_t all = bytes;
       for (const auto& [id, each] : jobs) all += each.resident;
       (all <= really_has ? job.resident : job.refused) += bytes;
-    } else if (job.busy && !(job.savings && job.savings->spent)) {
+    } else if (job.busy && !(job.capped && cap.spent)) {
       ++job.ran;
-      if (job.savings) job.savings->left -= kSwapTick;
+      if (job.capped) cap.left -= kSwapTick;
     }
   }
 
@@ -113,12 +122,40 @@ TEST(Swapper, ACappedJobLeavesTheRestOfTheTimeToOthers) {
   for (const Priority priority : {Priority::normal, Priority::high}) {
     Card card(10 * GiB);
     Job& capped = card.add(8 * GiB, 100, priority);
-    capped.savings = {.fraction = 0.1};
+    capped.capped = true;
     const Job& other = card.add(8 * GiB);
     card.run(200s);
     EXPECT_NEAR(capped.ran, 19000, 1500);
     EXPECT_GT(other.ran, 175000);
   }
+}
+
+TEST(Swapper, JobsThatShareACapEachGetSomeOfIt) {
+  for (const bool in_company : {false, true}) {
+    Card card(10 * GiB);
+    card.cap.fraction = 0.3;
+    Job& first = card.add(8 * GiB);
+    Job& second = card.add(8 * GiB);
+    first.capped = second.capped = true;
+    if (in_company) card.add(8 * GiB);
+    card.run(300s);
+    EXPECT_GT(first.ran + second.ran, 80000) << in_company;
+    EXPECT_GT(std::min(first.ran, second.ran), in_company ? 15000 : 35000) << in_company;
+  }
+}
+
+TEST(Swapper, ACappedJobThatHasRestedTakesOverAtOnce) {
+  Card card(10 * GiB);
+  Job& capped = card.add(8 * GiB, 100, Priority::high);
+  capped.capped = true;
+  card.add(8 * GiB);
+  card.run(1s);
+  capped.busy = false;
+  card.run(40s);
+  const int before = capped.ran;
+  capped.busy = true;
+  card.run(1s);
+  EXPECT_GT(capped.ran - before, 700);
 }
 
 TEST(Swapper, WeightsApply) {

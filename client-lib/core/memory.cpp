@@ -86,10 +86,10 @@ CUresult try_to_map(Call& call, const Device& device, uint64_t size, Range& chun
   return CUDA_SUCCESS;
 }
 
-// Returns whether there was anything to give back.
+// Returns whether there was anything to give back. It never waits for the device's work.
 bool release_caches(Call& call, Device& device) {
   if (device.heap->cached_bytes() != 0) return trim_device(call, device, 0) == CUDA_SUCCESS;
-  return release_idle_pool_memory(call, device);
+  return release_settled(call, device);
 }
 
 void note_spill(Memory& memory) {
@@ -236,7 +236,7 @@ CUresult with_room(Call& call, Device& device, const std::function<CUresult()>& 
   for (bool graphs_trimmed = false;;) {
     const CUresult status = attempt();
     if (status != CUDA_ERROR_OUT_OF_MEMORY || call.connection.failure() != CUDA_SUCCESS) return status;
-    if (release_caches(call, device)) continue;
+    if (release_caches(call, device) || release_idle_pool_memory(call, device)) continue;
     if (device.graphs_allocated && !std::exchange(graphs_trimmed, true)) {
       GPUMUX_CHECK(manage_graph_memory(call, device, msg::GraphMemoryAction::trim).status);
     } else if (!spill_for_it(call, device)) {

@@ -45,14 +45,6 @@ bool retire_frees(Call& call) {
   return !due.empty();
 }
 
-bool release_settled(Call& call, const Device& device) {
-  bool any = retire_frees(call);
-  for (const PoolPtr& pool : snapshot(*call.core.pools)) {
-    if (pool->device == &device) any |= give_back(call, *pool, pool->heap.shrink_to(0));
-  }
-  return any;
-}
-
 CUresult make_room_within_limit(Call& call, Pool& pool, uint64_t size) {
   const Pools& pools = *call.core.pools;
   const auto fits = [&] { return pool.heap.reserved() + pool.growing + size <= pool.limit; };
@@ -140,6 +132,14 @@ CUresult grow(Call& call, Pool& pool, uint64_t size, Range& chunk) {
 void trim_pool(Call& call, Pool& pool, uint64_t keep) {
   settle(*call.core.pools, pool);
   give_back(call, pool, pool.heap.shrink_keeping(keep));
+}
+
+bool release_settled(Call& call, const Device& device) {
+  bool any = retire_frees(call);
+  for (const PoolPtr& pool : snapshot(*call.core.pools)) {
+    if (pool->device == &device) any |= give_back(call, *pool, pool->heap.shrink_to(0));
+  }
+  return any;
 }
 
 bool release_idle_pool_memory(Call& call, Device& device) {

@@ -71,6 +71,8 @@ void note_stream_wait(Core& core, const Stream& waiter, const Point& point);
 CUresult free_pooled(Call& call, CUdeviceptr address);
 // Gives back what pools hold unused on the device, before an allocation fails. Returns whether there was any.
 bool release_idle_pool_memory(Call& call, Device& device);
+// The same, but only what needs no wait.
+bool release_settled(Call& call, const Device& device);
 // The program's wait has succeeded: pools shrink to their release thresholds.
 void trim_pools_after_wait(Call& call);
 // Lets every stream have the pool's memory whose frees are known to be complete.

@@ -18,6 +18,11 @@ def test_case(case, address):
     passes(address, case)
 
 
+def test_spilling_waits_for_no_stream(server):
+    options = "--memory", "32MiB", "--spill", "unlimited"
+    assert "has spilled" in passes(server.addresses["unix"], "spilling_waits_for_no_stream", options=options).stderr
+
+
 @only_simulated
 def test_managed_variables(address):
     passes(address, "managed_variables")

@@ -193,5 +193,21 @@ CASE(capture_launches) {
   CHECK(turns.word(0) == count + 1 && turns.word(1) == 0);
 }
 
+// For a quota of 32 MiB, with spill. The stream goes on only after the allocation has returned.
+CASE(spilling_waits_for_no_stream) {
+  warm_up();
+  const HostBuffer flag(Host::allocated, 4, true);
+  const Stream stream(cudaStreamNonBlocking);
+  void* pooled = nullptr;
+  void* large = nullptr;
+  MUST(cudaMallocAsync(&pooled, 4 * MiB, stream));
+  MUST(cuStreamWaitValue32(stream, reinterpret_cast<CUdeviceptr>(flag.on_device()), 1, CU_STREAM_WAIT_VALUE_EQ));
+  MUST(cudaFreeAsync(pooled, stream));
+  MUST(cudaMalloc(&large, 64 * MiB));
+  EQUAL(cudaErrorNotReady, cudaStreamQuery(stream));
+  *static_cast<volatile uint32_t*>(flag.words()) = 1;
+  MUST(cudaStreamSynchronize(stream));
+}
+
 }  // namespace
 }  // namespace gpumux::conformance

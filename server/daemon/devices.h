@@ -13,6 +13,9 @@ namespace gpumux::server {
 // Device memory is mapped in steps of this, so a quota is a whole number of them.
 inline constexpr uint64_t kGranule = 2 * MiB;
 
+// By which percentages that add up may seem not to.
+inline constexpr double kPercentRounding = 1e-6;
+
 constexpr uint64_t whole_granules(uint64_t bytes) { return bytes - bytes % kGranule; }
 // How far `a` is above `b`, or 0.
 constexpr uint64_t beyond(uint64_t a, uint64_t b) { return a > b ? a - b : 0; }

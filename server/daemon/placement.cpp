@@ -5,6 +5,7 @@
 #include <cmath>
 #include <tuple>
 
+#include "server/daemon/members.h"
 #include "wire/seat.h"
 
 namespace gpumux::server {
@@ -36,37 +37,12 @@ struct Option {
   uint64_t unpromised = 0;
   uint64_t admissible = 0;  // The same, or more with swap.
   size_t clients = 0;
+  bool shrunk = false;        // It would get less than its percentage.
   bool ever = false;          // Whether it would fit if the device were empty.
   bool ours_to_free = false;  // And with what other programs hold of it now.
 
   [[nodiscard]] size_t device() const { return berth.holding.device; }
 };
-
-struct Members {
-  size_t count = 0;
-  double sms = 0;
-  unsigned groups = 0;  // Of multiprocessors.
-};
-
-// As the worker chooses them, but for the few multiprocessors that are in no group.
-unsigned groups_for(const Device& card, double percent) {
-  if (percent == 0 || card.groups == 0) return 0;
-  return std::clamp(static_cast<unsigned>(card.multiprocessors * percent / 100 + 0.5) / card.group_size, 1U,
-                    card.groups);
-}
-
-Members members_of(const Ledger& ledger, uint64_t pool) {
-  Members members;
-  std::set<uint64_t> jobs;
-  for (const auto& [id, account] : ledger.accounts()) {
-    if (pool == 0 || account.pool != pool) continue;
-    ++members.count;
-    if (!jobs.insert(account.job).second) continue;
-    members.sms += account.terms.sms;
-    members.groups += groups_for(ledger.bins()[account.devices.front().device].card, account.terms.sms);
-  }
-  return members;
-}
 
 // What a percentage is taken of. A pool's own overhead comes off first, so that its members' parts add up.
 uint64_t whole_for(const Ledger& ledger, const Applicant& applicant, size_t device) {
@@ -77,41 +53,45 @@ bool can_spill(const Ledger& ledger, const Device& card) {
   return card.maps_host || card.integrated || ledger.oversubscription() == Oversubscription::managed;
 }
 
-bool fits_partitions(const Device& card, const Members& members, double sms) {
-  constexpr double kRounding = 1e-6;
-  if (members.count == 0) return true;
-  return members.count < wire::kMaxPoolMembers && (members.sms == 0) == (sms == 0) &&
-         members.sms + sms <= 100 + kRounding && members.groups + groups_for(card, sms) <= card.groups;
-}
+// What those who asked for percentages have of a device.
+struct Percentages {
+  double sum = 0;
+  uint64_t pools = 0;  // The overheads of their pools, of which they have paid only their own parts.
+};
 
-// The overheads of the pools whose members have percentages. Those have paid only their own parts of them.
-uint64_t pools_overheads(const Ledger& ledger, size_t device, const std::string* tenant = nullptr) {
-  std::set<uint64_t> pools;
+Percentages percentages_on(const Ledger& ledger, size_t device, const std::string* tenant) {
+  Percentages found;
+  std::set<uint64_t> leases;
+  std::set<uint64_t> pools{0};
   for (const auto& [id, account] : ledger.accounts()) {
-    if (account.pool != 0 && account.memory.percent != 0 && account.devices.front().device == device)
-      pools.insert(account.pool);
+    if (account.role != Account::Role::client || account.memory.percent == 0 ||
+        (tenant != nullptr && account.tenant != *tenant) ||
+        std::ranges::find(account.devices, device, &Holding::device) == account.devices.end()) {
+      continue;
+    }
+    if (leases.insert(account.lease).second) found.sum += account.memory.percent;
+    if (pools.insert(account.pool).second) found.pools += ledger.account(account.pool).devices.front().overhead;
   }
-  uint64_t sum = 0;
-  for (const uint64_t id : pools) {
-    const Account& pool = ledger.account(id);
-    sum += tenant == nullptr || pool.tenant == *tenant ? pool.devices.front().overhead : 0;
-  }
-  return sum;
+  return found;
 }
 
-// Percentages that add up fit together, so one gives way where only pools' overheads keep it out.
-void fit_percentage(const Ledger& ledger, const Applicant& applicant, Berth& berth) {
+// Percentages that add up should fit together, so one gives way where only pools' overheads keep it out. Returns
+// whether it has.
+bool fit_percentage(const Ledger& ledger, const Applicant& applicant, Berth& berth) {
   const size_t device = berth.holding.device;
-  const uint64_t own_pool = applicant.pool_key.empty() ? 0 : ledger.overhead(device);
-  const auto fit = [&](uint64_t room, const std::string* tenant) {
+  const uint64_t asked = berth.holding.quota;
+  const auto fit = [&](double whole, uint64_t room, const std::string* tenant) {
+    const Percentages others = percentages_on(ledger, device, tenant);
     const uint64_t lacking = round_up(beyond(berth.holding.quota + berth.overheads(), room), kGranule);
-    if (lacking < berth.holding.quota &&
-        lacking <= std::max(own_pool, berth.pool_overhead + pools_overheads(ledger, device, tenant)))
+    if (others.sum + applicant.request.memory.percent <= whole + kPercentRounding && lacking < berth.holding.quota &&
+        lacking <= berth.pool_overhead + others.pools) {
       berth.holding.quota -= lacking;
+    }
   };
-  if (ledger.policy().rules_of(applicant.tenant).memory.percent != 0)
-    fit(ledger.tenant_room(applicant.tenant, device), &applicant.tenant);
-  if (ledger.oversubscription() == Oversubscription::off) fit(ledger.unpromised(device), nullptr);
+  if (const double part = ledger.policy().rules_of(applicant.tenant).memory.percent; part != 0)
+    fit(part, ledger.tenant_room(applicant.tenant, device), &applicant.tenant);
+  if (ledger.oversubscription() == Oversubscription::off) fit(100, ledger.unpromised(device), nullptr);
+  return berth.holding.quota != asked;
 }
 
 Option consider(const Ledger& ledger, const Applicant& applicant, const Earmarks& earmarks, size_t device) {
@@ -127,7 +107,7 @@ Option consider(const Ledger& ledger, const Applicant& applicant, const Earmarks
   if (request.spill != wire::Amount{} && request.spill != wire::kUnlimited && !can_spill(ledger, bin.card))
     return with(Snag::no_spill);
   if (bin.draining) return with(Snag::draining);
-  if (request.memory.percent != 0) fit_percentage(ledger, applicant, option.berth);
+  option.shrunk = request.memory.percent != 0 && fit_percentage(ledger, applicant, option.berth);
   const uint64_t quota = option.berth.holding.quota;
   if (request.memory.percent != 0 && quota == 0) return with(Snag::too_small);
   if (earmarks.devices.contains(device)) return with(Snag::earmarked);
@@ -144,12 +124,12 @@ Option consider(const Ledger& ledger, const Applicant& applicant, const Earmarks
   const bool includes_overheads = ledger.policy().rules_of(applicant.tenant).memory.percent != 0;
   if (includes_overheads ? quota + overheads > ledger.tenant_room(applicant.tenant, device) : quota > allowed)
     return with(Snag::ceiling);
-  if (!fits_partitions(bin.card, members_of(ledger, option.berth.pool), request.terms.sms))
-    return with(Snag::partitions);
+  if (!members_of(ledger, option.berth.pool).can_take(bin.card, request.terms.sms)) return with(Snag::partitions);
   return with(quota + overheads > option.admissible ? Snag::memory : Snag::none);
 }
 
 bool better(const Option& a, const Option& b, Placement placement) {
+  if (a.shrunk != b.shrunk) return b.shrunk;
   // A client without a quota is of no use on a device with nothing left to draw on.
   if ((a.room == 0) != (b.room == 0)) return a.room != 0;
   const auto swaps = [](const Option& each) {
@@ -250,7 +230,8 @@ class Explainer {
       why = text(
           "asked for --sms {}%, which takes {} of the {} groups of multiprocessors, but {} has {} free; name another "
           "with --pool",
-          request_.terms.sms, groups_for(card, request_.terms.sms), card.groups, pool, card.groups - members.groups);
+          request_.terms.sms, members.groups_with(card, request_.terms.sms) - members.groups, card.groups, pool,
+          card.groups - members.groups);
     }
     if (members.count >= wire::kMaxPoolMembers) {
       why = text("{} has {} members, which is all that it takes; name another with --pool", pool, members.count);

@@ -40,6 +40,15 @@ TEST(Admission, PercentagesThatAddUpFitWhicheverArePooled) {
   }
 }
 
+TEST(Admission, APercentageShrinksOnlyIfItAddsUpAndFitsNowhereWhole) {
+  Books one({8 * GiB}, {.pooled = true}, 400 * MiB);
+  ASSERT_TRUE(one.admit(1, percent(99)));
+  EXPECT_FALSE(one.admit(2, percent(7)));
+  Books two({8 * GiB, 8 * GiB}, {.placement = Placement::pack}, 400 * MiB);
+  ASSERT_EQ(two.place(1, with(percent(30), {.pool = "a"})), 0U);
+  EXPECT_EQ(two.place(2, percent(70)), 1U);
+}
+
 TEST(Admission, APooledClientCanHaveItsTenantsWholePercentage) {
   const Config config{.pooled = true, .defaults = {.memory = {.percent = 30}}};
   Books ledger({8 * GiB}, config, 500 * MiB);
@@ -55,7 +64,10 @@ TEST(Admission, PartitionsAreCountedInWholeGroups) {
   for (uint64_t id = 0; id < 10; ++id) ASSERT_TRUE(ledger.admit(id, with(bytes(0), {.sms = 2})));
   EXPECT_TRUE(says(ledger.admit(10, with(bytes(0), {.sms = 80})).error(), kUnavailable, "13 of the 16 groups"));
   ASSERT_TRUE(ledger.admit(10, with(bytes(0), {.sms = 40})));
-  EXPECT_TRUE(says(ledger.admit(11, with(bytes(0), {.sms = 1})).error(), kUnavailable, "has 0 free"));
+  ASSERT_TRUE(ledger.admit(11, with(bytes(0), {.sms = 1})));
+  EXPECT_TRUE(says(ledger.admit(12, with(bytes(0), {.sms = 1})).error(), kUnavailable, "has 0 free"));
+  ASSERT_TRUE(ledger.admit(12, with(bytes(0), {.pool = "other", .sms = 3})));
+  EXPECT_TRUE(ledger.admit(13, with(bytes(0), {.pool = "other", .sms = 97})));
 }
 
 TEST(Admission, DevicesAreSeparateBinsAndClientsSpread) {

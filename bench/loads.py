@@ -8,13 +8,14 @@ import select
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, TypeVar
 
 from processes import BenchError, kill_group
 
 Reply = dict[str, list[float]]
+T = TypeVar("T")
 
 # Of each run, these seconds at the start and at the end are not counted.
 LEAD, TAIL = 0.3, 0.05
@@ -159,11 +160,11 @@ def run_together(clients: Sequence[Client], seconds: float, lead: float = LEAD) 
     return Window.common_to([client.reply() for client in clients], seconds, lead)
 
 
-def alternate(first: Client, second: Client, count: int, seconds: float) -> list[tuple[float, float]]:
-    """Pairs of rates from short runs, in which the two take turns at going first."""
+def alternate(clients: Sequence[Client], count: int, measure: Callable[[Client], T]) -> list[tuple[T, T]]:
+    """Pairs of figures from two clients, which take turns at going first."""
+    first, second = clients
     pairs = []
     for index in range(count):
-        order = (first, second) if index % 2 else (second, first)
-        rates = {client: run_together([client], seconds, lead=0.02).rates()[0] for client in order}
-        pairs.append((rates[first], rates[second]))
+        figures = {client: measure(client) for client in ((second, first) if index % 2 else (first, second))}
+        pairs.append((figures[first], figures[second]))
     return pairs

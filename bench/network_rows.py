@@ -10,7 +10,7 @@ from pathlib import Path
 
 import network_figures as judge
 from links import Link, Remote, bare_rate, limited, remote
-from loads import Client, Command, started
+from loads import Client, Command, alternate, started
 from processes import BenchError, Run, measure
 from relay import slow_link
 from run import program
@@ -181,9 +181,7 @@ def lz4_random(rig: Rig) -> Figures:
 
     def costs(name: str, link: Link, keyed: bool, size: int, count: int) -> Figures:
         with with_and_without_lz4(rig, link, keyed, "random", size) as clients:
-            # One copy each way, and the two take turns at going first.
-            orders = ((-1) ** index for index in range(count))
-            rounds = [[copy_rates(client, 0) for client in clients[::order]][::order] for order in orders]
+            rounds = alternate(clients, count, lambda client: copy_rates(client, 0))  # One copy each way.
         for way in WAYS:
             yield judge.cost(f"{name}, {way}: slower by", [(on[way], off[way]) for on, off in rounds])
 

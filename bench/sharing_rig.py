@@ -133,9 +133,13 @@ class Rig:
 
     def cost(self, label: str, on: Command, off: Command) -> Figure:
         """What a feature costs that should cost nothing. That is allowed 1%."""
+
+        def rate_of(client: Client) -> float:
+            return run_together([client], PAIR_SECONDS, lead=0.02).rates()[0]
+
         with started(on, off) as clients:
             self.await_spare()
-            pairs = alternate(clients[0], clients[1], PAIRS if self.seconds >= 1 else 2, PAIR_SECONDS)
+            pairs = alternate(clients, PAIRS if self.seconds >= 1 else 2, rate_of)
         return paired_cost(label, pairs, 1, lambda rate: f"{number(rate)} a second")
 
     def native_rates(self, *loads: Load, length: float = 1) -> list[float] | None:

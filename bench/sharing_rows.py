@@ -100,8 +100,12 @@ def lone(rig: Rig) -> Figures:
     # Each has a server to itself, or it would not be alone.
     plain = [rig.through(load) for load in loads]
     rig.serve_too()
-    for load, off in zip(loads, plain, strict=True):
-        yield rig.cost(f"{load.name}: slower by", rig.through(load, "--share 30"), off)
+    # A wait costs more than natively whatever the options; run.py judges that.
+    for load, off, least in zip(loads, plain, (0.97, None), strict=True):
+        shared = rig.through(load, "--share 30")
+        yield rig.cost(f"{load.name}: slower by", shared, off)
+        native, label = rig.native_rates(load), "  against native"
+        yield Figure(label, rig.rates(shared)[0] / native[0], "x", least) if native else skipped(label)
 
 
 def partitions(rig: Rig) -> Figures:

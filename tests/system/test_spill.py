@@ -22,7 +22,7 @@ def test_three_times_the_quota_gives_right_results(mode, transport, server, lodg
     client.take(40, 36)
     assert client.is_right()
     assert (client.has("resident"), client.has("spilled")) == (32 * MiB, 64 * MiB + SMALL)
-    assert client.stderr.count("has spilled") == 1, client.stderr
+    assert client.stderr.count("spill") == 1, client.stderr
     assert client.must("memory")[0] == str(16 * MiB - SMALL)
     assert client.status("take", 16 * MiB) == OUT_OF_MEMORY
     assert client.is_right()

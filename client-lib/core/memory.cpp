@@ -86,12 +86,6 @@ CUresult try_to_map(Call& call, const Device& device, uint64_t size, Range& chun
   return CUDA_SUCCESS;
 }
 
-// Returns whether there was anything to give back. It never waits for the device's work.
-bool release_caches(Call& call, Device& device) {
-  if (device.heap->cached_bytes() != 0) return trim_device(call, device, 0) == CUDA_SUCCESS;
-  return release_settled(call, device);
-}
-
 void note_spill(Memory& memory) {
   if (std::exchange(memory.has_spilled, true)) return;
   log::warn(
@@ -236,8 +230,11 @@ CUresult with_room(Call& call, Device& device, const std::function<CUresult()>& 
   for (bool graphs_trimmed = false;;) {
     const CUresult status = attempt();
     if (status != CUDA_ERROR_OUT_OF_MEMORY || call.connection.failure() != CUDA_SUCCESS) return status;
-    if (release_caches(call, device) || release_idle_pool_memory(call, device)) continue;
-    if (device.graphs_allocated && !std::exchange(graphs_trimmed, true)) {
+    if (device.heap->cached_bytes() != 0) {
+      GPUMUX_CHECK(trim_device(call, device, 0));
+    } else if (release_idle_pool_memory(call, device)) {
+      continue;
+    } else if (device.graphs_allocated && !std::exchange(graphs_trimmed, true)) {
       GPUMUX_CHECK(manage_graph_memory(call, device, msg::GraphMemoryAction::trim).status);
     } else if (!spill_for_it(call, device)) {
       return status;
@@ -253,8 +250,9 @@ CUresult with_least_spill(Call& call, Device& device, const std::function<CUresu
   if (!spilled) return CUDA_SUCCESS;
   // What idle graphs give up is not known, so pieces are left to move into it.
   if (device.graphs_allocated) manage_graph_memory(call, device, msg::GraphMemoryAction::trim);
-  if (release_caches(call, device)) {
-    while (release_caches(call, device)) continue;
+  // The allocation has succeeded, so nothing here may wait for the device's work.
+  if (release_settled(call, device) || device.heap->cached_bytes() != 0) {
+    GPUMUX_CHECK(trim_device(call, device, 0));
     GPUMUX_CHECK(undo());
     GPUMUX_CHECK(take());
   }

@@ -246,22 +246,21 @@ class Explainer {
     const uint64_t budget = ledger_.bins()[option.device()].card.budget;
     const auto fitting = static_cast<size_t>(
         std::count_if(options_.begin(), options_.end(), [](const Option& each) { return each.snag == Snag::none; }));
-    std::string help = option.ever ? "use --wait to queue until another client ends (see `gpumux status`)"
-                                   : text(
-                                         "that is more than a whole budget ({}), so raise `gpumux serve --budget` or "
-                                         "use a larger card",
-                                         format_size(budget));
-    if (option.ever && option.room != 0 && (named || fitting + 1 == request_.wanted()))
-      help += text(", or ask for at most {} with --memory", format_size(option.room));
-    if (fitting >= request_.wanted()) help += ", or leave out --device";
-    if (fitting < request_.wanted() && fitting != 0) help += text(", or use --gpus {}", fitting);
-    if (option.ever) help += swap_limit(option);
+    std::string other_devices;
+    if (fitting >= request_.wanted()) other_devices = ", or leave out --device";
+    if (fitting < request_.wanted() && fitting != 0) other_devices = text(", or use --gpus {}", fitting);
     // This answer is also given for an empty ledger, so it must not say what is free.
     if (!option.ever) {
       return refuse(CUDA_ERROR_OUT_OF_MEMORY,
-                    text("asked for {} on device {}, but {}", asked(option), option.device(), help),
+                    text("asked for {} on device {}, but that is more than a whole budget ({}), so raise `gpumux serve "
+                         "--budget` or use a larger card{}",
+                         asked(option), option.device(), format_size(budget), other_devices),
                     {.devices = nearest_to_fitting()});
     }
+    std::string help = "use --wait to queue until another client ends (see `gpumux status`)";
+    if (option.room != 0 && (named || fitting + 1 == request_.wanted()))
+      help += text(", or ask for at most {} with --memory", format_size(option.room));
+    help += other_devices + swap_limit(option);
     const char* rank = fitting == 0 ? ", which has the most," : ", the next best,";
     return refuse(
         CUDA_ERROR_OUT_OF_MEMORY,

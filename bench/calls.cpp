@@ -257,6 +257,8 @@ void run(const Options& options) {
   open_driver(options.driver);
   Workload workload(options);
   if (options.steps != 0) return workload.steps(options.steps);
+  // A server makes its next spare's context just after a client starts, and that slows every other on the GPU.
+  if (!options.quick) std::this_thread::sleep_for(std::chrono::seconds(1));
   workload.launches();
   workload.objects();
   workload.steps(202);

@@ -90,11 +90,13 @@ def test_queue_is_in_order_of_priority(server, occupant, waiter):
         assert following.line() == "0"
 
 
-def test_further_process_of_a_running_lease_passes_the_queue(server, occupant, waiter, holder):
+def test_further_process_of_a_running_lease_passes_the_queue(server, admitted, waiter, holder):
+    server.await_idle()
+    # The other half has room for both processes' overheads on a GPU.
+    admitted(server.addresses["unix"], "--memory", "50%")
     lease = {"GPUMUX_MEMORY": "64MiB", "GPUMUX_LEASE": "job"}
     holder(server.addresses["unix"], **lease).must("verify")
     waiter(server, "--memory", "2GiB")
-    # Without room for an overhead of its own, it could be refused for that.
     holder(server.addresses["unix"], **lease).must("devices")
     holder(server.addresses["unix"], **lease | {"GPUMUX_MEMORY": "128MiB"}).refused(INVALID_VALUE, "lease")
 

@@ -32,7 +32,7 @@ constexpr auto kShortestSleep = 50us;
 
 // What a cap must have saved up before it opens: enough for a burst that is long against a handover, unless the pause
 // before it would be long.
-Seconds savings_for(double fraction) { return std::min<Seconds>(10ms, 100ms * fraction) * (1 - fraction); }
+Seconds savings_for(double fraction) { return std::min<Seconds>(20ms, 100ms * fraction) * (1 - fraction); }
 
 Scheduler::Time after(Scheduler::Time now, Seconds delay) {
   return now + std::chrono::ceil<std::chrono::nanoseconds>(std::clamp<Seconds>(delay, kShortestSleep, 1h));

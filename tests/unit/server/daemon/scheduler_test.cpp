@@ -283,6 +283,23 @@ TEST(Scheduler, ACapHoldsAloneAndInCompany) {
   EXPECT_NEAR(parts[2], 0.8, 0.02);
 }
 
+// Each burst costs a client that waits for its launches about 0.5 ms.
+TEST(Scheduler, ACapOpensInLongBurstsWithBoundedPauses) {
+  for (const double fraction : {0.05, 0.3, 0.7}) {
+    Model model;
+    model.add({20us}, {.caps = {{"lease", fraction}}});
+    int bursts = 0, pause = 0, longest_pause = 0;
+    for (int millisecond = 0; millisecond < 2000; ++millisecond) {
+      const bool worked = model.run(1ms)[0] > 0;
+      bursts += worked && pause != 0 ? 1 : 0;
+      pause = worked ? 0 : pause + 1;
+      longest_pause = std::max(longest_pause, pause);
+    }
+    EXPECT_GE(2000 * fraction / bursts, fraction < 0.2 ? 5 : 20) << fraction;
+    EXPECT_LE(longest_pause, fraction < 0.2 ? 125 : 55) << fraction;
+  }
+}
+
 TEST(Scheduler, ACapSavesUpOnlyWhileItsClientIsSwappedOut) {
   for (const bool away : {false, true}) {
     Model model;

@@ -83,14 +83,27 @@ class Keeper(Gpu):
     pass
 
 
+def surroundings():
+    return os.environ.get("GPUMUX_MEMORY"), os.environ.get("NOTE")
+
+
+plain = ray.remote(num_cpus=0)(surroundings)
+
+
 @ray.remote(num_cpus=0)
-def plain():
-    return "no GPU needed"
+class Bystander:
+    def look(self):
+        return surroundings()
 
 
 @gpumux_ray.remote("1GiB")
 def delegate():
-    return Gpu().total(), *ray.get([fill.remote(), plain.remote()])
+    """The plain ones run on a card's node, where an inherited quota would take effect."""
+    here = {"label_selector": {"ray.io/node-id": ray.get_runtime_context().get_node_id()}}
+    copied = {**ray.get_runtime_context().runtime_env, "env_vars": {"NOTE": "own"}}
+    bystander = Bystander.options(**here).remote()
+    others = [plain.options(**here), plain.options(**here, runtime_env=copied), bystander.look]
+    return Gpu().total(), *ray.get([each.remote() for each in (fill, *others)])
 
 
 class Model:

@@ -82,9 +82,10 @@ def test_an_actor_keeps_its_quota_until_it_is_killed(server):
     assert quota_of(get(successor)) == 24
 
 
-def test_a_task_submits_others(server):
-    own, child, plain = get(jobs.delegate.remote())
-    assert (own, quota_of(child), plain) == (GiB, 2, "no GPU needed")
+def test_a_task_submits_others_which_do_not_inherit_its_quota(server):
+    own, child, *plain = get(jobs.delegate.options(runtime_env={"env_vars": {"NOTE": "inherited"}}).remote())
+    assert (own, quota_of(child)) == (GiB, 2)
+    assert plain == [(None, "inherited"), (None, "own"), (None, "inherited")]
 
 
 def test_two_small_cards_are_not_one_large_one(cluster, server, board, cleanup, tmp_path):

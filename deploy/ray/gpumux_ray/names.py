@@ -7,7 +7,7 @@ RESOURCE = "gpumux_memory"
 OVERHEAD_LABEL = "gpumux.io/overhead"
 DEVICE_LABEL = "gpumux.io/device"
 
-# The field of a runtime environment, which holds {"memory": BYTES}.
+# The field of a runtime environment, which holds {"memory": BYTES}, or is empty to cancel an inherited one.
 FIELD = "gpumux"
 
 # In a node's environment: the `gpumux run` command for its card, quoted for a shell.

@@ -178,6 +178,9 @@ def test_units_follow_drains_and_the_tenants_rules(node):
     must(GPUMUX, "drain", OPERATOR, "--cancel")
     node.configure(memory="3GiB", devices=[1])
     node.await_units(3)
+    # Of 3.75 GiB, two containers' overheads take one.
+    node.configure(memory="75%", devices=[1])
+    node.await_units(2)
     node.configure()
 
 

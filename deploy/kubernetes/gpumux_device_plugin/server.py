@@ -59,14 +59,20 @@ class Server:
         found = {}
         for device in report["devices"]:
             uuid = device["uuid"]
-            device.setdefault("worker_overhead", 512 << 20)  # TEMP
             if report["stopping"] or device["draining"]:
                 found[uuid] = replace(self._cards.get(uuid, Card(uuid, 0)), healthy=False)
                 continue
-            fitting = units.count(device["budget"], device["worker_overhead"], self.unit, self.containers)
-            found[uuid] = Card(uuid, min(fitting, self._ceiling(device, socket, tenant["rules"]) // self.unit))
+            found[uuid] = Card(uuid, self._units(device, socket, tenant["rules"]))
         self._cards = found
         return [*found.values()]
+
+    def _units(self, device: dict[str, Any], socket: str, rules: dict[str, Any]) -> int:
+        overhead, ceiling = device["worker_overhead"], self._ceiling(device, socket, rules)
+        room = device["budget"]
+        # A percentage includes the overhead of every container, and the ceiling is what is left beside one.
+        if (rules["memory"] or "").endswith("%"):
+            room = min(room, ceiling + overhead)
+        return min(units.count(room, overhead, self.unit, self.containers), ceiling // self.unit)
 
     def _ceiling(self, device: dict[str, Any], socket: str, rules: dict[str, Any]) -> int:
         """The total that a client of the tenant is shown, which follows its rules for memory and devices."""

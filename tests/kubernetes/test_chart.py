@@ -62,6 +62,11 @@ def test_values_reach_the_file_with_their_types(tmp_path):
     assert config["tenants"]["far"] == EVERYTHING["tenants"]["far"]
 
 
+def test_tables_may_be_left_empty(tmp_path):
+    emptied = {"server": {"resources": None, "settings": None}, "tenants": None, "pools": None}
+    assert render(tmp_path, emptied | {"plugin": {"resources": None}}) == render(tmp_path, {})
+
+
 def test_the_examples_need_no_host_path_or_privilege(api):
     labels = {"pod-security.kubernetes.io/enforce": "baseline"}
     api.must("POST", "/api/v1/namespaces", {"metadata": {"name": "baseline", "labels": labels}})

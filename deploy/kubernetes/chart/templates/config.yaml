@@ -6,12 +6,13 @@
 {{- $_ := set $server "key" "/etc/gpumux-key/server.key" }}
 {{- end }}
 {{- $_ := set $server "listen" $listen }}
+{{- $settings := default dict .Values.server.settings }}
 {{- range keys $server }}
-{{- if hasKey $.Values.server.settings . }}
+{{- if hasKey $settings . }}
 {{- fail (printf "server.settings.%s: the chart sets this itself; see its values" .) }}
 {{- end }}
 {{- end }}
-{{- $tenants := mergeOverwrite (deepCopy .Values.tenants) (dict "pods" (dict "listeners" $socket)) -}}
+{{- $tenants := mergeOverwrite (deepCopy (default dict .Values.tenants)) (dict "pods" (dict "listeners" $socket)) -}}
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -20,7 +21,7 @@ metadata:
 data:
   gpumux.toml: |
     version = 1
-    {{- include "gpumux.table" (list "server" (merge $server .Values.server.settings)) | nindent 4 }}
+    {{- include "gpumux.table" (list "server" (merge $server $settings)) | nindent 4 }}
     {{- range $name, $keys := $tenants }}
     {{- include "gpumux.table" (list (eq $name "default" | ternary $name (print "tenants." $name)) $keys) | nindent 4 }}
     {{- end }}

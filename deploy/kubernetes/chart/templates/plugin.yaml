@@ -29,7 +29,7 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-          resources: {{- toYaml .Values.plugin.resources | nindent 12 }}
+          resources: {{- toYaml (default dict .Values.plugin.resources) | nindent 12 }}
           # Each has the node's own path, since the CDI device names them to the node's container runtime.
           volumeMounts:
             {{- range $name, $path := $folders }}

@@ -29,7 +29,7 @@ spec:
           command: [gpumux, serve, --config=/etc/gpumux/gpumux.toml]
           env:
             - {name: NVIDIA_DRIVER_CAPABILITIES, value: "compute,utility"}
-            {{- if not (dig "limits" "nvidia.com/gpu" 0 .Values.server.resources) }}
+            {{- if not (dig "limits" "nvidia.com/gpu" 0 (default dict .Values.server.resources)) }}
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
             {{- end }}
           ports:
@@ -48,7 +48,7 @@ spec:
           readinessProbe:
             httpGet: {path: /readyz, port: metrics}
             timeoutSeconds: 5
-          resources: {{- toYaml .Values.server.resources | nindent 12 }}
+          resources: {{- toYaml (default dict .Values.server.resources) | nindent 12 }}
           volumeMounts:
             - {name: sockets, mountPath: /run/gpumux}
             - {name: cache, mountPath: /var/cache/gpumux}

@@ -11,9 +11,26 @@ from containers import Podman
 from rig import LIMIT, SOURCE, Process, eventually
 
 EXAMPLE = SOURCE / "deploy/containers"
+PLUGIN = SOURCE / "deploy/kubernetes"
 BASE = "localhost/base"
+# In place of the python image, with the wheels that pip would download.
+PYTHON_BASE = f"""
+FROM {BASE}
+COPY . /opt/python
+ENV PATH=/opt/python/bin:/usr/bin:/bin PIP_NO_INDEX=1 PIP_FIND_LINKS=/opt/python/wheels
+"""
 SLOW = 600
 must = functools.partial(commands.must, seconds=SLOW)
+
+
+def from_conda_forge(prefix, *packages):
+    channel = ["--override-channels", "--channel", "conda-forge"]
+    must("micromamba", "create", "--quiet", "--yes", *channel, "--prefix", prefix, *packages)
+
+
+def build(podman, tag, context, *options):
+    how = ["--format=docker", "--layers=false", "--network=none", "--pull=never"]
+    must(*podman.command("build", *how, f"--tag={tag}", *options, context))
 
 
 @pytest.fixture(scope="module")
@@ -21,8 +38,7 @@ def docker_compose():
     prefix = SOURCE / ".deps/compose"
     if not (prefix / "bin/docker-compose").exists():
         shutil.rmtree(prefix, ignore_errors=True)
-        channel = ["--override-channels", "--channel", "conda-forge"]
-        must("micromamba", "create", "--quiet", "--yes", *channel, "--prefix", prefix, "docker-compose=5.5")
+        from_conda_forge(prefix, "docker-compose=5.5")
     return prefix / "bin/docker-compose"
 
 
@@ -35,9 +51,8 @@ def podman(scratch, bootstrapping, release, tmp_path):
             must("tar", "-C", scratch / "debian", "--exclude=./usr/share/*/*", "-cf", tmp_path / "base.tar", ".")
             must(*podman.command("import", tmp_path / "base.tar", BASE))
             for part in ("server", "client"):
-                names = [f"--file={EXAMPLE}/Dockerfile.{part}", f"--tag=docker.io/library/gpumux-{part}:0.1.0"]
-                how = ["--format=docker", "--layers=false", "--network=none", "--pull=never"]
-                must(*podman.command("build", *how, f"--build-arg=BASE={BASE}", *names, release.packages))
+                options = [f"--file={EXAMPLE}/Dockerfile.{part}", f"--build-arg=BASE={BASE}"]
+                build(podman, f"docker.io/library/gpumux-{part}:0.1.0", release.packages, *options)
             yield podman
         finally:
             podman.remove_containers()
@@ -70,3 +85,21 @@ def test_the_compose_example_splits_a_card(podman, docker_compose, programs, tmp
         must(*compose, "stop", "--timeout=0", "small", "large")
         must(*compose, "stop", "server")
         assert must(*podman.command("inspect", "--format={{.State.ExitCode}}", "gpumux-server-1")) == "0\n"
+
+
+def test_the_device_plugins_image_starts_and_gives_the_node_a_client(podman, tmp_path):
+    python, node = tmp_path / "python", tmp_path / "node"
+    node.mkdir()
+    from_conda_forge(python, "python=3.11", "pip")
+    wanted = ["--no-deps", f"--requirement={PLUGIN}/requirements.txt", f"--dest={python}/wheels"]
+    must(python / "bin/python3", "-m", "pip", "download", "--quiet", *wanted)
+    (python / "Dockerfile").write_text(PYTHON_BASE)
+    build(podman, "localhost/python", python)
+    build(podman, "localhost/plugin", PLUGIN, "--build-arg=BASE=localhost/python")
+
+    volume = f"--volume={node}:/var/lib/gpumux/client"
+    with Process(podman.command("run", "--network=none", volume, "localhost/plugin")) as plugin:
+        eventually(lambda: "no server at" in plugin.stderr, "the plugin waits for the server", LIMIT)
+    (copy,) = node.iterdir()
+    assert must(copy / "bin/gpumux", "--version").startswith("gpumux ")
+    assert (copy / "lib/gpumux/libcuda.so.1").is_file()

@@ -3,7 +3,7 @@
 #   make build                 build/bin/gpumux, and the client libraries in build/lib/gpumux/
 #   make older                 the same, and from then on also the libraries for CUDA 11 and 12
 #   make demo [DEVICE=sim]     run a CUDA program through a private server
-#   make test                  build everything and run every test
+#   make test                  build everything, and run the unit and system tests
 #   make install [PREFIX=...]  install the client and the server; the default is /usr/local
 #   make packages              portable .deb files and tarballs, in build-portable-ARCH/packages/
 #   make test-packages         after `make test`, as root: package a clone of HEAD, install it and run it

@@ -8,7 +8,8 @@ gpumux=$build/bin/gpumux
 busy=("$build/examples/busy")
 [[ -x $gpumux && -x ${busy[0]} ]] || { echo "$build lacks gpumux or the examples; run \`make demo\`" >&2 && exit 1; }
 if [[ $device == sim* ]]; then
-  echo "The device is simulated, so these are not a GPU's speeds. It computes on the CPU, whose other work blurs the split."
+  echo "The device is simulated, so these are not a GPU's speeds."
+  echo "It computes on the CPU, whose other work blurs the split."
   busy+=(50)
 fi
 
